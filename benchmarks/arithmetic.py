@@ -1,0 +1,3 @@
+from benchmarks.workload import Workload
+
+WORKLOADS: list[Workload] = []

@@ -1,0 +1,157 @@
+"""Argument checks that the ops share. Each message starts with the public function's name."""
+
+import difflib
+import operator
+import reprlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import shape_poly
+from shape_poly import Dim
+
+ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+
+
+def describe(value: object) -> str:
+    """Return a short description of a user's value for an error message."""
+    if isinstance(value, jax.core.Tracer):
+        return f"a traced {value.dtype} array of shape {value.shape}"
+    if isinstance(value, jax.Array | np.ndarray) and value.ndim > 0:
+        return f"a {value.dtype} array of shape {value.shape}"
+    return reprlib.repr(value)
+
+
+def as_array(function: str, name: str, value: object) -> jax.Array:
+    """Return `value` as a JAX array of booleans, integers or real floats."""
+    try:
+        array = value if isinstance(value, jax.Array) else _convert(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(
+            f"{function}: `{name}` must be an array of numbers, got {describe(value)} ({error}). "
+            "Pass a JAX or NumPy array, a number, or nested lists of equal length."
+        ) from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise TypeError(
+            f"{function}: `{name}` must hold real numbers, got dtype {array.dtype}. "
+            "Pass floats, integers or booleans."
+        )
+    return array
+
+
+def _convert(value: Any) -> jax.Array:
+    if not hasattr(value, "__array_interface__"):
+        return jnp.asarray(value)
+    host = np.asarray(value)  # Pillow images too
+    if host.dtype.kind in "iu" and host.size:
+        # Without x64, JAX would wrap a large int64 around without a word.
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
+        if limits.dtype != host.dtype and (host.min() < limits.min or host.max() > limits.max):
+            raise OverflowError(f"its values do not fit {limits.dtype}: convert them to floats")
+    return jnp.asarray(host)
+
+
+def require_static(function: str, name: str, value: object) -> None:
+    """Refuse a traced value for an argument that decides the shape of the program."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{function}: `{name}` must be known when tracing, got {describe(value)}. "
+            "Pass a Python value, or list the argument in `static_argnames` of `jax.jit`."
+        )
+
+
+def as_int(function: str, name: str, value: Any) -> int:
+    """Return a static Python, NumPy or 0-d integer as an `int`."""
+    require_static(function, name, value)
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"{function}: `{name}` must be an integer, got {describe(value)}. Pass an `int`."
+        ) from None
+
+
+def as_size(function: str, name: str, value: Any, minimum: int = 0) -> Dim:
+    """Return an integer or a symbolic dimension that is at least `minimum`."""
+    size = value if jax.export.is_symbolic_dim(value) else as_int(function, name, value)
+    verdict = shape_poly.decide(size, ">=", minimum)
+    if not verdict:
+        remedy = f"Constrain it with '{size} >= {minimum}'."
+        raise ValueError(
+            f"{function}: `{name}` must be at least {minimum}, got {size}. "
+            + ("Pass a larger size." if verdict.status == "never" else remedy)
+        )
+    return size
+
+
+def as_tuple(function: str, name: str, value: Any) -> tuple[Any, ...]:
+    """Return a static sequence as a tuple, and a single value as a tuple of one."""
+    require_static(function, name, value)
+    is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    return tuple(value) if is_sequence else (value,)
+
+
+def as_shape(function: str, name: str, value: Any) -> tuple[Dim, ...]:
+    """Return a size or a sequence of sizes as a shape."""
+    return tuple(as_size(function, name, size) for size in as_tuple(function, name, value))
+
+
+def as_axes(function: str, name: str, value: Any, shape: Sequence[Dim]) -> tuple[int, ...]:
+    """Return an axis or a sequence of axes of `shape`, counted from zero and in the given order."""
+    given = [as_int(function, name, axis) for axis in as_tuple(function, name, value)]
+    rank = len(shape)
+    if not all(-rank <= axis < rank for axis in given):
+        raise ValueError(
+            f"{function}: `{name}` is {value}, out of range for an array of shape {tuple(shape)}. "
+            + (f"Use axes from {-rank} to {rank - 1}." if rank else "A scalar has no axes.")
+        )
+    axes = tuple(axis % rank for axis in given)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{function}: `{name}` is {value}, which repeats an axis. Name each once.")
+    return axes
+
+
+def as_flag(function: str, name: str, value: Any) -> bool:
+    """Return a static truth value as a `bool`."""
+    require_static(function, name, value)
+    if isinstance(value, bool):
+        return value
+    if getattr(value, "ndim", 0) == 0 and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{function}: `{name}` is {describe(value)}. Pass True or False.")
+
+
+def as_choice(function: str, name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value` if it is one of `choices`; otherwise suggest the nearest."""
+    if isinstance(value, str) and value in choices:
+        return value
+    nearest = difflib.get_close_matches(value.lower(), choices, 1) if isinstance(value, str) else []
+    raise ValueError(
+        f"{function}: `{name}` is {describe(value)}. Use one of {', '.join(map(repr, choices))}."
+        + "".join(f" Did you mean {choice!r}?" for choice in nearest)
+    )
+
+
+def broadcast_shape(function: str, **shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+    """Return the shape that the named shapes broadcast to."""
+    try:
+        return shape_poly.broadcast_shapes(*shapes.values())
+    except (ValueError, shape_poly.InconclusiveDimensionOperation) as error:
+        given = " and ".join(f"`{name}` of shape {tuple(shape)}" for name, shape in shapes.items())
+        raise ValueError(
+            f"{function}: {given} do not broadcast. "
+            "Counting from the last axis, make each pair of sizes equal, or one of them 1."
+        ) from error
+
+
+def known_true(flags: jax.Array) -> bool:
+    """Return whether `flags` is concrete and has a true element.
+
+    This is how a bad value raises eagerly; a traced program can only mark it with NaN or -1.
+    """
+    if isinstance(flags, jax.core.Tracer):
+        return False
+    return bool(flags if flags.ndim == 0 else flags.any())

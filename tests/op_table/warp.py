@@ -1,0 +1,3 @@
+from tests.op_table.row import Op
+
+ROWS: list[Op] = []
