@@ -33,7 +33,7 @@ class SizesOnly(Arg):
 KEY = Arg("", lambda rng, shape: rng.integers(2**32, size=2, dtype=np.uint32))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Op:
     """One way to call an op, as a function of arrays that returns one array, batch first."""
 

@@ -1,0 +1,40 @@
+"""Promise 4: floats keep their dtype. conftest.py makes dtype and rank promotion strict."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.promises.support import (
+    assert_close,
+    draw_args,
+    each_op,
+    gradient_positions,
+    is_float,
+    is_random,
+    jitted_with_gradients,
+    with_floats_as,
+)
+
+
+@each_op()
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float64])
+def test_floats_keep_their_dtype_and_accuracy(op, dtype):
+    rounded = with_floats_as(dtype, draw_args(op))
+    expected = op.fn(*with_floats_as(np.float32, rounded))
+    with jax.enable_x64(dtype == jnp.float64):
+        result = op.fn(*rounded)
+        _, *gradients = jitted_with_gradients(op).eval_shape(*rounded)
+    assert result.dtype == (dtype if is_float(expected) else expected.dtype)
+    assert [gradient.dtype for gradient in gradients] == [dtype] * len(gradient_positions(op))
+    if not is_random(op):
+        assert_close(result, expected, max(2 * float(jnp.finfo(dtype).eps), 2e-5))
+
+
+@each_op()
+def test_float32_stays_float32_under_x64(op):
+    args = draw_args(op)
+    expected = jitted_with_gradients(op).eval_shape(*args)
+    with jax.enable_x64():
+        actual = jitted_with_gradients(op).eval_shape(*args)
+    assert [x.dtype for x in actual] == [x.dtype for x in expected]
