@@ -1,0 +1,89 @@
+"""What counts as a dimension and as a shape."""
+
+import contextlib
+import operator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.export import SymbolicScope, is_symbolic_dim, symbolic_shape
+
+from shape_poly._expression import Tree, parse, parse_claim
+
+SymbolicDim: Any = type(symbolic_shape("n")[0])  # JAX gives the class no public name.
+
+if TYPE_CHECKING:
+    Dim: TypeAlias = int | Any
+else:
+    Dim = int | SymbolicDim
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def as_dim(value: Any) -> Dim:
+    """`value` as a Python int or a symbolic dimension."""
+    if type(value) is int or is_symbolic_dim(value):
+        return value
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(
+        f"A dimension must be an integer or a symbolic dimension, got {value!r}.{_advice(value)}"
+    )
+
+
+def as_shape(shape: Any) -> Shape:
+    """`shape` as a tuple of Python ints and symbolic dimensions."""
+    if not isinstance(shape, str | bytes | dict | set):
+        with contextlib.suppress(TypeError):
+            return tuple(map(as_dim, shape))
+    raise TypeError(
+        f"Shapes must be 1D sequences of concrete values of integer type, got {shape!r}."
+        + _advice(shape)
+    )
+
+
+def _advice(value: object) -> str:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return " A size cannot be traced: take it from an array's shape, or make it static."
+    return ""
+
+
+def scope_of(*dims: Dim) -> SymbolicScope | None:
+    """The scope that the symbolic ones among `dims` share; None if all are concrete."""
+    symbolic = [dim for dim in dims if is_symbolic_dim(dim)]
+    for dim in symbolic[1:]:
+        if dim.scope is not symbolic[0].scope:
+            raise ValueError(
+                f"The dimensions '{symbolic[0]}' and '{dim}' belong to different scopes. To share "
+                "one, name both in one spec, or pass `scope=dim.scope` when parsing the second."
+            )
+    return symbolic[0].scope if symbolic else None
+
+
+def constraints_of(scope: SymbolicScope | None) -> tuple[Tree, ...]:
+    """A scope's constraints, which JAX makes public only by printing them."""
+    listing = str(scope).partition(" with constraints:")[2]
+    return tuple(parse_claim(line) for line in listing.split("\n  ") if line.strip())
+
+
+def tree_of(dim: Dim) -> Tree:
+    return dim if isinstance(dim, int) else parse(str(dim))
+
+
+def dimension_as_value(d: Dim) -> jax.Array:
+    """Turns a dimension into a scalar array to compute with.
+
+    Args:
+        d: An integer, or a symbolic dimension inside a function that is being exported.
+
+    Returns:
+        A weakly typed integer scalar, which promotes as a Python int does.
+
+    Examples:
+        >>> import jax.numpy as jnp, shape_poly
+        >>> def mean(x):
+        ...     return x.sum() / shape_poly.dimension_as_value(x.shape[0])
+        >>> float(mean(jnp.array([1.0, 2.0])))
+        1.5
+    """
+    return jnp.asarray(as_dim(d))

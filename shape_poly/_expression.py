@@ -1,0 +1,194 @@
+"""Sizes, and claims about sizes, as plain trees.
+
+A tree is an int, a variable's name, or `(operator, *operands)`. JAX has no public tree for its
+dimensions, but it prints them in a syntax that `parse` reads.
+"""
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+Tree: TypeAlias = int | str | tuple[Any, ...]
+Sizes: TypeAlias = Mapping[str, int]
+
+MAX_DEPTH = 100
+MAX_EXPONENT = 64
+
+RELATIONS: dict[str, Callable[..., Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "+": lambda *terms: sum(terms),
+    "*": lambda *factors: math.prod(factors),
+    "^": operator.pow,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "max": max,
+    "min": min,
+    "and": lambda *claims: all(claims),
+    "or": lambda *claims: any(claims),
+    "not": operator.not_,
+    **RELATIONS,
+}
+_FUNCTIONS = ("floordiv", "mod", "max", "min")
+_TOKEN = re.compile(r"\w+|\.\.\.|//|\*\*|[<>=!]=|\S")
+
+
+class TooComplexError(ValueError):
+    """An expression is past one of the stated limits."""
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str) -> Tree:
+    """The tree of one size, such as `2*(h + 1) // 3`."""
+    parser = _Parser(text)
+    return parser.finish(parser.sum())
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_claim(text: str) -> tuple[str, Tree, Tree]:
+    """The tree of a comparison of two sizes, such as `h % 16 == 0`."""
+    parser = _Parser(text)
+    left = parser.sum()
+    relation = parser.take(*RELATIONS) or parser.fail(f"one of {' '.join(RELATIONS)}")
+    return parser.finish((relation, left, parser.sum()))
+
+
+def parse_list(text: str) -> list[Tree]:
+    """The trees of comma-separated sizes, with the placeholders `_` and `...` left as names."""
+    parser = _Parser(text)
+    parser.drop_enclosing_brackets()
+    items: list[Tree] = []
+    while parser.tokens:
+        items.append(parser.take("_", "...") or parser.sum())
+        if not parser.take(","):
+            break
+    return parser.finish(items)
+
+
+def evaluate(
+    tree: Tree, values: Mapping[str, Any], operators: Mapping[str, Callable[..., Any]] = OPERATORS
+) -> Any:
+    """Folds a tree, by default with Python's integer arithmetic."""
+    if isinstance(tree, tuple):
+        return operators[tree[0]](*[evaluate(operand, values, operators) for operand in tree[1:]])
+    return values[tree] if isinstance(tree, str) else tree
+
+
+def holds(claim: Tree, sizes: Sizes) -> bool:
+    """Whether a claim is defined and true at `sizes`."""
+    try:
+        return evaluate(claim, sizes)
+    except ZeroDivisionError:
+        return False
+
+
+def subtrees(*trees: Tree) -> Iterator[Tree]:
+    pending = list(trees)
+    while pending:
+        tree = pending.pop()
+        yield tree
+        if isinstance(tree, tuple):
+            pending.extend(tree[1:])
+
+
+def variables(*trees: Tree) -> tuple[str, ...]:
+    return tuple(sorted({tree for tree in subtrees(*trees) if isinstance(tree, str)}))
+
+
+class _Parser:
+    """Recursive descent, with Python's precedence."""
+
+    def __init__(self, text: str) -> None:
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+        self.depth = 0
+
+    def take(self, *choices: str) -> str | None:
+        return self.tokens.pop() if self.tokens and self.tokens[-1] in choices else None
+
+    def expect(self, token: str) -> None:
+        if not self.take(token):
+            self.fail(repr(token))
+
+    def fail(self, expected: str) -> NoReturn:
+        found = repr(self.tokens[-1]) if self.tokens else "the end"
+        raise ValueError(f"expected {expected}, found {found}")
+
+    def finish(self, result: Any) -> Any:
+        return self.fail("an operator or the end") if self.tokens else result
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise TooComplexError(f"it is nested more than {MAX_DEPTH} deep")
+
+    def drop_enclosing_brackets(self) -> None:
+        """Reads `(a, b)` as `a, b`, but leaves `(a + 1) * (b + 1)` alone."""
+        depth = 0
+        for token in self.tokens[:0:-1]:
+            depth += (token in "([") - (token in ")]")
+            if depth == 0:
+                return
+        if self.tokens and self.tokens[-1] + self.tokens[0] in ("()", "[]"):
+            self.tokens = self.tokens[1:-1]
+
+    def sum(self) -> Tree:
+        terms = [self.product()]
+        while sign := self.take("+", "-"):
+            terms.append(self.product() if sign == "+" else ("*", -1, self.product()))
+        return terms[0] if len(terms) == 1 else ("+", *terms)
+
+    def product(self) -> Tree:
+        depth = self.depth
+        tree = self.power()
+        while symbol := self.take("*", "//", "%"):
+            if symbol == "*" and isinstance(tree, tuple) and tree[0] == "*":
+                tree = (*tree, self.power())
+            else:
+                self.descend()
+                tree = ({"*": "*", "//": "floordiv", "%": "mod"}[symbol], tree, self.power())
+        self.depth = depth
+        return tree
+
+    def power(self) -> Tree:
+        negative = False
+        while sign := self.take("+", "-"):
+            negative ^= sign == "-"
+        tree = self.atom()
+        if self.take("^", "**"):
+            exponent = self.number()
+            if exponent > MAX_EXPONENT:
+                raise TooComplexError(f"it has an exponent above {MAX_EXPONENT}")
+            tree = ("^", tree, exponent)
+        if negative:
+            return -tree if isinstance(tree, int) else ("*", -1, tree)
+        return tree
+
+    def atom(self) -> Tree:
+        function = self.take(*_FUNCTIONS)
+        if function or self.tokens[-1:] == ["("]:
+            self.descend()
+            self.expect("(")
+            tree = self.sum()
+            if function:
+                self.expect(",")
+                tree = (function, tree, self.sum())
+            self.expect(")")
+            self.depth -= 1
+            return tree
+        if self.tokens and self.tokens[-1].isidentifier() and self.tokens[-1] != "_":
+            return self.tokens.pop()
+        return self.number("a name, a number or '('")
+
+    def number(self, expected: str = "a number") -> int:
+        if not (self.tokens and self.tokens[-1].isdecimal()):
+            self.fail(expected)
+        return int(self.tokens.pop())

@@ -1,0 +1,80 @@
+"""Settles claims about sizes: by trying a few sizes first, then with the solver."""
+
+import contextlib
+import functools
+import random
+from typing import Literal, TypeAlias
+
+from shape_poly._expression import Sizes, TooComplexError, Tree, holds, subtrees, variables
+from shape_poly._solver import solve
+
+Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
+Claims: TypeAlias = tuple[Tree, ...]
+
+
+def status(claim: Tree, given: Claims) -> Status:
+    """Whether `claim` holds at the sizes that satisfy `given`."""
+    can_fail = _possible(("not", claim), given)
+    if can_fail is False:
+        return "always"
+    can_hold = _possible(claim, given)
+    if can_hold is False:
+        return "never"
+    return "sometimes" if can_fail and can_hold else "unknown"
+
+
+def proves(claim: Tree, given: Claims) -> bool:
+    """`status(claim, given) == "always"`, for half the work when it is not."""
+    return _possible(("not", claim), given) is False
+
+
+def smallest(claim: Tree, given: Claims) -> Sizes | None:
+    """The sizes of least sum at which `claim` and `given` hold, as far as the solver can tell."""
+    if not _possible(claim, given):
+        return None
+    best = _witness(claim, given)
+    assert isinstance(best, dict)
+    low = len(best)  # No smaller sum is possible.
+    with contextlib.suppress(TooComplexError):
+        while low < (total := sum(best.values())):
+            bound = min(2 * low, (low + total) // 2) if low > len(best) else low
+            if smaller := solve((claim, *given, ("<=", ("+", 0, *best), bound))):
+                best = smaller
+            else:
+                low = bound + 1
+    return dict(best)
+
+
+def _possible(claim: Tree, given: Claims) -> bool | None:
+    witness = _witness(claim, given)
+    return None if witness == "unknown" else witness is not None
+
+
+@functools.lru_cache(maxsize=8192)
+def _witness(claim: Tree, given: Claims) -> Sizes | Literal["unknown"] | None:
+    names = variables(claim, *given)
+    for sizes in probes(names, given):
+        if holds(claim, sizes):
+            return sizes
+    try:
+        return solve((claim, *given)) if names else None
+    except TooComplexError:
+        return "unknown"
+
+
+@functools.lru_cache(maxsize=256)
+def probes(names: tuple[str, ...], given: Claims) -> tuple[Sizes, ...]:
+    """A few allowed sizes, small ones first. Most false claims fail at one of them."""
+    constants = {abs(tree) for tree in subtrees(*given) if isinstance(tree, int)}
+    near_constants = {k * c + step for c in constants for k in (1, 2, 3) for step in (-1, 0, 1)}
+    pool = sorted(size for size in {*range(1, 9), 97, 210, 1024, *near_constants} if size > 0)
+    allowed = {}
+    for name in names:
+        own = [claim for claim in given if variables(claim) == (name,)]
+        allowed[name] = [size for size in pool if all(holds(c, {name: size}) for c in own)]
+        if not allowed[name]:
+            return ()
+    choose = random.Random(0).choice
+    points = [{name: allowed[name][: i + 1][-1] for name in names} for i in (0, 1, len(pool))]
+    points += [{name: choose(allowed[name]) for name in names} for _ in range(8)]
+    return tuple(sizes for sizes in points if all(holds(claim, sizes) for claim in given))
