@@ -7,8 +7,6 @@ import traceback
 import jax
 import numpy as np
 
-sys.modules.update(jaxdist=None, shape_poly=None, z3=None)  # importing these now fails
-
 
 def run(serialized, calls, positions):
     exported = jax.export.deserialize(serialized)
@@ -22,6 +20,7 @@ def run(serialized, calls, positions):
 
 
 if __name__ == "__main__":
+    sys.modules.update(jaxdist=None, shape_poly=None, z3=None)  # importing these now fails
     while sys.stdin.buffer.peek(1):
         try:
             reply = run(*pickle.load(sys.stdin.buffer))
