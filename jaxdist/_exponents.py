@@ -1,0 +1,43 @@
+"""Floats as a mantissa and a power of two, for sums that must not overflow or underflow.
+
+XLA's arithmetic reads subnormal numbers as zero, and so do `jnp.frexp` and `jnp.ldexp`. These
+functions work on the bits of float32 and float64 instead.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return a whole-number mantissa and an int32 exponent with `x = mantissa * 2**exponent`.
+
+    Infinities and NaN are their own mantissa.
+    """
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, np.dtype(f"int{info.bits}"))
+    field = (bits >> info.nmant) & (2**info.nexp - 1)
+    fraction = bits & (2**info.nmant - 1)
+    magnitude = jnp.where(field > 0, fraction + 2**info.nmant, fraction).astype(x.dtype)
+    mantissa = jnp.where(jnp.isfinite(x), jnp.copysign(magnitude, x), x)
+    return mantissa, jnp.maximum(field, 1).astype(jnp.int32) + (info.minexp - 1 - info.nmant)
+
+
+def times_power_of_two(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """Return `x * 2**exponent` for a normal `x`, also where `2**exponent` is not a float."""
+    info = jnp.finfo(x.dtype)
+    for part in (exponent >> 1, exponent - (exponent >> 1)):
+        field = jnp.clip(part, info.minexp, info.maxexp - 1) + (1 - info.minexp)
+        x = x * lax.bitcast_convert_type(field.astype(f"int{info.bits}") << info.nmant, x.dtype)
+    return x
+
+
+@jax.custom_jvp
+def ldexp(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """Return `x * 2**exponent` for any `x`."""
+    mantissa, own_exponent = split_float(x)
+    return times_power_of_two(mantissa, own_exponent + exponent)
+
+
+ldexp.defjvps(lambda tangent, result, x, exponent: times_power_of_two(tangent, exponent), None)
