@@ -24,13 +24,17 @@ def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return mantissa, jnp.maximum(field, 1).astype(jnp.int32) + (info.minexp - 1 - info.nmant)
 
 
+def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Return `2**exponent`, held within the normal numbers of `dtype`."""
+    info = jnp.finfo(dtype)
+    field = jnp.clip(exponent, info.minexp, info.maxexp - 1) + (1 - info.minexp)
+    return lax.bitcast_convert_type(field.astype(f"int{info.bits}") << info.nmant, dtype)
+
+
 def times_power_of_two(x: jax.Array, exponent: jax.Array) -> jax.Array:
     """Return `x * 2**exponent` for a normal `x`, also where `2**exponent` is not a float."""
-    info = jnp.finfo(x.dtype)
-    for part in (exponent >> 1, exponent - (exponent >> 1)):
-        field = jnp.clip(part, info.minexp, info.maxexp - 1) + (1 - info.minexp)
-        x = x * lax.bitcast_convert_type(field.astype(f"int{info.bits}") << info.nmant, x.dtype)
-    return x
+    half = exponent >> 1
+    return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
 
 
 @jax.custom_jvp

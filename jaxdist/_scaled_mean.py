@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxdist._exponents import ldexp, split_float, times_power_of_two
+from jaxdist._exponents import ldexp, power_of_two, split_float, times_power_of_two
 
 Axes = tuple[int, ...]
 Pair = tuple[jax.Array, jax.Array]
@@ -25,8 +25,8 @@ def scaled_mean(a: jax.Array, weights: jax.Array, copies: jax.Array, axes: Axes)
 
     `weights` has the rank of `a`, and each weight applies to `copies` elements of a mean.
     """
-    weighted, weighted_exponent = _weighted_sum([a], weights, axes)
-    total, total_exponent = _weighted_sum([], weights, axes)
+    weighted, weighted_exponent = _sum_of_products([weights, a], axes)
+    total, total_exponent = _sum_of_products([weights], axes)
     total *= copies
     ratio = jnp.where(total == 0, jnp.nan, weighted / total)
     exponent = weighted_exponent - total_exponent
@@ -56,17 +56,17 @@ def _scaled_mean_jvp(axes: Axes, primals: Triple, tangents: Any) -> tuple[Triple
     return (mean, total, exponent), (mean_dot, total_dot, no_tangent)
 
 
-def _weighted_sum(values: list[jax.Array], weights: jax.Array, axes: Axes) -> Pair:
-    """Sum `weights` times `values`, as a mantissa that is 0 or of size 1 to 2, and an exponent."""
-    info = jnp.finfo(weights.dtype)
-    plain = reduce(operator.mul, values, weights).sum(axes, keepdims=True)
+def _sum_of_products(factors: list[jax.Array], axes: Axes) -> Pair:
+    """Return the sum as a mantissa, 0 or of size 1 to 2, and an exponent. Weights come first."""
+    info = jnp.finfo(factors[0].dtype)
+    plain = reduce(operator.mul, factors).sum(axes, keepdims=True)
     # Beside a sum this large, terms that underflowed do not matter.
     trusted = jnp.isfinite(plain) & (abs(plain) >= math.sqrt(info.tiny))
 
     def redo(state: Triple) -> Triple:
         pending, *_ = state
         # Depending on the loop's state keeps XLA from hoisting the slow pass out of the loop.
-        careful, exponent = _careful_sum(values, jnp.where(pending, weights, 0), axes)
+        careful, exponent = _careful_sum([jnp.where(pending, x, 0) for x in factors], axes)
         return ~pending, jnp.where(trusted, plain, careful), jnp.where(trusted, 0, exponent)
 
     # A loop of at most one turn, because `vmap` would make a `cond` run both branches.
@@ -76,12 +76,13 @@ def _weighted_sum(values: list[jax.Array], weights: jax.Array, axes: Axes) -> Pa
     return mantissa * info.eps, exponent + own_exponent + info.nmant
 
 
-def _careful_sum(values: list[jax.Array], weights: jax.Array, axes: Axes) -> Pair:
+def _careful_sum(factors: list[jax.Array], axes: Axes) -> Pair:
     """Sum the terms relative to the largest, which no product of plain floats may hold."""
-    mantissas, exponents = split_float(weights)
-    for mantissa, exponent in map(split_float, values):
+    mantissas, exponents = split_float(factors[0])
+    for mantissa, exponent in map(split_float, factors[1:]):
         mantissas = jnp.where(mantissas == 0, 0, mantissas * mantissa)
         exponents = exponents + exponent
     exponents = jnp.where(mantissas == 0, _BELOW_ALL_EXPONENTS, exponents)
     largest = exponents.max(axes, keepdims=True, initial=_BELOW_ALL_EXPONENTS)
-    return times_power_of_two(mantissas, exponents - largest).sum(axes, keepdims=True), largest
+    terms = mantissas * power_of_two(exponents - largest, mantissas.dtype)
+    return terms.sum(axes, keepdims=True), largest
