@@ -1,3 +1,207 @@
-from tests.op_table.row import Op
+import jax
+import jax.numpy as jnp
+import numpy as np
 
-ROWS: list[Op] = []
+import jaxdist
+from jaxdist import Categorical, multinomial
+from tests.op_table.row import KEY, Arg, Op, SizesOnly, uniform
+
+
+def classes(rng, shape):
+    return (
+        np.arange(shape[0], dtype=np.int32) % 2
+    )  # at size 1, the batch and the classes are both 1
+
+
+def put(value, where=0, position=0):
+    """Return a function that writes into row 1 of an argument."""
+
+    def write(*args):
+        args[position][1, ...][where] = value
+
+    return write
+
+
+def key():
+    return jax.random.key(0)
+
+
+def coin():
+    return Categorical(probs=np.ones((3, 2)))
+
+
+def side_by_side(*results):
+    """Join results, batch first, so that several cheap methods share one row of the table."""
+    columns = [x if x.ndim == 2 else x[:, None] for x in results]
+    return jnp.concatenate(columns, axis=1)
+
+
+def lookups(distribution, value):
+    return side_by_side(
+        *(f(value) for f in (distribution.log_prob, distribution.prob, distribution.cdf))
+    )
+
+
+def summaries(distribution):
+    methods = distribution.entropy, distribution.mean, distribution.variance
+    return side_by_side(distribution.probs, *(method() for method in methods))
+
+
+def divergences(logits, probs):
+    p, q = Categorical(logits=logits), Categorical(probs=probs)
+    return side_by_side(p.kl_divergence(q), q.cross_entropy(p))
+
+
+def order_statistics(probs, q):
+    distribution = Categorical(probs=probs)
+    return side_by_side(distribution.quantile(q), distribution.mode())
+
+
+def mask_both(logits, probs):
+    logits[:, -1], probs[:, -1] = -np.inf, 0
+
+
+WEIGHTS = Arg("b, k", uniform(0.1, 2))
+LOGITS = Arg("b, k")
+FRACTION = Arg("b", uniform(0.3, 0.9), differentiable=False)
+DRAWS = SizesOnly("n")
+BAD_WEIGHTS = [(-1, 0), (np.nan, 0), (np.inf, 0), (0, ...)]
+BAD_LOGITS = [(np.nan, 0), (np.inf, 0), (-np.inf, ...)]
+
+
+def bad(values, position=0):
+    return [put(value, where, position) for value, where in values]
+
+
+ROWS = [
+    Op(
+        "multinomial",
+        lambda key, weights, draws: multinomial(key, weights, draws.shape[0]),
+        [KEY, WEIGHTS, DRAWS],
+        may_be_empty=("b", "n"),
+        bad_values=bad(BAD_WEIGHTS, 1),
+        bad_calls=[
+            (lambda: multinomial(0, [1.0]), "one PRNG key"),
+            (lambda: multinomial(jax.random.split(key()), [1.0]), "vmap"),
+            (lambda: multinomial(np.zeros(3, np.uint32), [1.0]), "one PRNG key"),
+            (lambda: multinomial(key(), 1.0), "at least one class"),
+            (lambda: multinomial(key(), np.ones((2, 0))), "at least one class"),
+            (lambda: multinomial(key(), [1j]), "real numbers"),
+            (lambda: multinomial(key(), [1.0], -1), "at least 0"),
+            (lambda: multinomial(key(), [1.0], 1.5), "integer"),
+            (lambda: multinomial(key(), [1.0], replacement="no"), "True or False"),
+            (lambda: multinomial(key(), [1.0], 2, replacement=False), "Draw fewer"),
+            (lambda: jax.jit(multinomial)(key(), [1.0], 2), "static_argnames"),
+        ],
+    ),
+    Op(
+        "multinomial/distinct",
+        lambda key, logits, draws: multinomial(
+            key, logits, draws.shape[0], replacement=False, from_logits=True
+        ),
+        [KEY, Arg("b, k + n"), DRAWS],
+        may_be_empty=("b", "n"),
+        bad_values=bad([*BAD_LOGITS, (-np.inf, slice(1, None))], 1),
+    ),
+    Op(
+        "Categorical/log_prob, prob, cdf",
+        lambda logits, value: lookups(Categorical(logits=logits), value),
+        [LOGITS, Arg("b", classes)],
+        bad_values=bad(BAD_LOGITS),
+        mask=lambda logits, _: logits[:, -1].fill(-np.inf),
+        bad_calls=[
+            (lambda: Categorical(), "neither"),
+            (lambda: Categorical(logits=[0.0], probs=[1.0]), "both"),
+            (lambda: Categorical(logits=0.0), "at least one class"),
+            (lambda: coin().log_prob([0, 1]), r"log_prob.*\(2,\).*\(3,\)"),
+            (lambda: coin().cdf([0, 1]), r"cdf.*\(2,\).*\(3,\)"),
+        ],
+    ),
+    Op(
+        "Categorical/probs, entropy, mean, variance",
+        lambda probs: summaries(Categorical(probs=probs)),
+        [WEIGHTS],
+        bad_values=bad(BAD_WEIGHTS),
+        mask=lambda probs: probs[:, -1].fill(0),
+    ),
+    Op(
+        "Categorical/kl_divergence, cross_entropy",
+        divergences,
+        [LOGITS, WEIGHTS],
+        bad_values=bad(BAD_LOGITS) + bad(BAD_WEIGHTS, 1),
+        mask=mask_both,
+        bad_calls=[
+            (lambda: coin().kl_divergence([0.5, 0.5]), "Pass `Categorical"),
+            (lambda: coin().kl_divergence(Categorical(probs=[1, 1, 1])), "3 classes"),
+            (lambda: coin().cross_entropy(Categorical(probs=np.ones((2, 2)))), "broadcast"),
+        ],
+    ),
+    Op(
+        "Categorical/quantile, mode",
+        order_statistics,
+        [WEIGHTS, FRACTION],
+        bad_values=bad(BAD_WEIGHTS),
+        bad_calls=[(lambda: coin().quantile(1.5), "from 0 to 1")],
+    ),
+    Op(
+        "Categorical/sample_and_log_prob",
+        lambda key, probs, draws: (
+            Categorical(probs=probs).sample_and_log_prob(key, draws.shape)[1].T
+        ),
+        [KEY, WEIGHTS, DRAWS],
+        may_be_empty=("b", "n"),
+        bad_values=bad(BAD_WEIGHTS, 1),
+        mask=lambda _, probs, __: probs[:, -1].fill(0),
+        bad_calls=[
+            (lambda: coin().sample(None), "one PRNG key"),
+            (lambda: coin().sample(key(), (2, -1)), "sample_shape"),
+        ],
+    ),
+    Op(
+        "Categorical/relaxed_sample",
+        lambda key, logits, temperature, draws: (
+            Categorical(logits=logits).relaxed_sample(key, temperature, draws.shape).swapaxes(0, 1)
+        ),
+        [KEY, LOGITS, Arg("b", uniform(0.5, 2)), DRAWS],
+        may_be_empty=("b", "n"),
+        bad_values=bad(BAD_LOGITS, 1) + bad([(0, ...), (np.nan, ...)], 2),
+        mask=lambda _, logits, *__: logits[:, -1].fill(-np.inf),
+        bad_calls=[(lambda: coin().relaxed_sample(key(), 0), "above 0")],
+    ),
+    Op(
+        "Categorical/truncate",
+        lambda logits, top_p, min_p, kept: (
+            Categorical(logits=logits).truncate(top_k=kept.shape[0], top_p=top_p, min_p=min_p).probs
+        ),
+        [Arg("b, k + n"), FRACTION, Arg("b", uniform(0, 0.4), differentiable=False), DRAWS],
+        bad_values=bad(BAD_LOGITS) + bad([(1.5, ...)], 1) + bad([(np.nan, ...)], 2),
+        mask=lambda logits, *_: logits[:, -1].fill(-np.inf),
+        bad_calls=[
+            (lambda: coin().truncate(top_k=0), "at least 1"),
+            (lambda: coin().truncate(top_p=90), "from 0 to 1"),
+            (lambda: coin().truncate(min_p=[0.1, 0.2]), "broadcast"),
+        ],
+    ),
+    Op(
+        "prob2logit",
+        lambda prob: side_by_side(jaxdist.prob2logit(prob), jaxdist.prob2logit(prob, False)),
+        [Arg("b, k", uniform(0.05, 0.95))],
+        may_be_empty=("b", "k"),
+        mask=lambda prob: prob[:, -1].fill(0),
+        bad_calls=[(lambda: jaxdist.prob2logit(0.5, "yes"), "True or False")],
+    ),
+    Op(
+        "logit2prob",
+        lambda logit: side_by_side(jaxdist.logit2prob(logit), jaxdist.logit2prob(logit, False)),
+        [LOGITS],
+        mask=lambda logit: logit[:, -1].fill(-np.inf),
+        bad_calls=[(lambda: jaxdist.logit2prob(0.0, False), "at least one class")],
+    ),
+    Op(
+        "sum_right_most",
+        lambda x: jaxdist.sum_right_most(x, 2),
+        [Arg("b, h, w")],
+        may_be_empty=("b",),
+        bad_calls=[(lambda: jaxdist.sum_right_most([1.0], 2), "from 0 to 1")],
+    ),
+]

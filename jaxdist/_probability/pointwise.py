@@ -1,0 +1,71 @@
+"""The probability of given classes, the distribution function, and its inverse."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._dtypes import is_floating
+from jaxdist._probability.long_rows import count_passed, size_as_index, take
+from jaxdist._probability.rows import Normalized, rowwise
+from jaxdist._probability.weights import is_possible, widen
+
+LARGEST_INDEX = 2**31 - 128  # the largest float32 that int32 holds
+
+
+@rowwise()
+def log_prob(rows: Normalized, value: jax.Array) -> jax.Array:
+    index = _as_index(value)
+    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
+    result = jnp.where(inside, rows.log_probs(take(rows.entries, index)), -jnp.inf)
+    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+
+
+@rowwise()
+def prob(rows: Normalized, value: jax.Array) -> jax.Array:
+    index = _as_index(value)
+    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
+    result = jnp.where(inside, rows.probs(take(rows.entries, index)), 0)
+    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+
+
+@rowwise()
+def cdf(rows: Normalized, value: jax.Array) -> jax.Array:
+    index = _as_index(value)
+    result = jnp.where(index < 0, 0, take(_cumulative(rows), index))
+    result = jnp.where(index >= size_as_index(rows.entries.shape[-1] - 1), 1, result)
+    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+
+
+@rowwise()
+def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
+    cumulative = lax.stop_gradient(_cumulative(rows))
+    q = lax.stop_gradient(q).astype(cumulative.dtype)
+    index = count_passed(cumulative, lambda sums: sums < q)
+    # Rounding hides classes of tiny probability at either end, so those come from the support.
+    possible = is_possible(rows.entries, rows.from_logits)
+    classes = lax.broadcasted_iota(np.int32, possible.shape, possible.ndim - 1)
+    first = jnp.where(possible, classes, LARGEST_INDEX).min(-1, keepdims=True)
+    last = jnp.where(possible, classes, 0).max(-1, keepdims=True)
+    index = jnp.where(q == 1, last, jnp.maximum(index, first))
+    return jnp.where(rows.good & (q >= 0) & (q <= 1), index, -1)
+
+
+def _as_index(value: jax.Array) -> jax.Array:
+    """Truncate towards zero to an int32 without wrapping around."""
+    if is_floating(value.dtype):
+        value = jnp.clip(widen(value), -1, LARGEST_INDEX)
+    elif not np.can_cast(value.dtype, np.int32):
+        value = jnp.clip(value, max(-1, jnp.iinfo(value.dtype).min), LARGEST_INDEX)
+    return value.astype(np.int32)
+
+
+def _cumulative(rows: Normalized) -> jax.Array:
+    """Return cumulative probabilities that never fall, stay put at a zero, and end at 1."""
+    weights = rows.weights(rows.entries)
+    sums = jnp.cumsum(weights, -1)
+    # XLA adds in a tree, so its sums have none of these properties.
+    steady = lax.cummax(lax.stop_gradient(jnp.where(weights > 0, sums, 0)), sums.ndim - 1)
+    sums = steady + (sums - lax.stop_gradient(sums))
+    total = sums[..., -1:]
+    return jnp.where(sums < total, sums / total, 1 + (sums - total) / total)

@@ -1,0 +1,75 @@
+"""What follows from a whole distribution, or from a pair of them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._dtypes import promoted_dtype, working_dtype
+from jaxdist._probability.rows import Normalized, rowwise
+from jaxdist._probability.weights import bits_of
+
+
+@rowwise(per_class=True)
+def log_probs(rows: Normalized) -> jax.Array:
+    return rows.result(rows.log_probs(rows.entries))
+
+
+@rowwise(per_class=True)
+def probs(rows: Normalized) -> jax.Array:
+    return rows.result(rows.probs(rows.entries))
+
+
+@rowwise()
+def mode(rows: Normalized) -> jax.Array:
+    ordered = rows.entries if rows.from_logits else bits_of(rows.entries)
+    return jnp.where(rows.good, lax.argmax(ordered, ordered.ndim - 1, np.int32)[..., None], -1)
+
+
+@rowwise()
+def mean(rows: Normalized) -> jax.Array:
+    return rows.result(_expectation(rows, _classes(rows)))
+
+
+@rowwise()
+def variance(rows: Normalized) -> jax.Array:
+    deviation = _classes(rows) - _expectation(rows, _classes(rows))
+    return rows.result(_expectation(rows, jnp.square(deviation)))
+
+
+@rowwise()
+def entropy(rows: Normalized) -> jax.Array:
+    return rows.result(_expectation(rows, -rows.log_probs(rows.entries)))
+
+
+@rowwise()
+def cross_entropy(p: Normalized, q: Normalized) -> jax.Array:
+    return _compare(p, q, relative=False)
+
+
+@rowwise()
+def kl_divergence(p: Normalized, q: Normalized) -> jax.Array:
+    return _compare(p, q, relative=True)
+
+
+def _compare(p: Normalized, q: Normalized, *, relative: bool) -> jax.Array:
+    dtype = promoted_dtype(p.entries.dtype, q.entries.dtype)
+    log_p, log_q = (x.log_probs(x.entries).astype(working_dtype(dtype)) for x in (p, q))
+    result = _expectation(p, log_p - log_q if relative else -log_q)
+    unexplained = (jnp.isfinite(log_p) & jnp.isneginf(log_q)).any(-1, keepdims=True)
+    result = jnp.where(unexplained, jnp.inf, result)
+    return jnp.where(p.good & q.good, result, jnp.nan).astype(dtype)
+
+
+def _classes(rows: Normalized) -> jax.Array:
+    shape = (1,) * (rows.entries.ndim - 1) + rows.entries.shape[-1:]
+    return lax.broadcasted_iota(rows.total.dtype, shape, len(shape) - 1)
+
+
+def _expectation(rows: Normalized, values: jax.Array) -> jax.Array:
+    """Return the mean of `values`, leaving out those that a masked class has made infinite."""
+    probs = rows.probs(rows.entries).astype(values.dtype)
+    counted = jnp.isfinite(values)
+    if rows.from_logits:  # a huge value would overflow in the gradient before it met the zero
+        counted &= probs > 0
+    return (probs * jnp.where(counted, values, 0)).sum(-1, keepdims=True)

@@ -1,0 +1,85 @@
+"""Reading weights and logits at any scale that their dtype holds.
+
+XLA treats subnormal floats as zero on CPU and TPU, so these functions look at the bits.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._dtypes import working_dtype
+
+
+def widen(x: jax.Array) -> jax.Array:
+    return x.astype(working_dtype(x.dtype))
+
+
+def bits_of(x: jax.Array) -> jax.Array:
+    """Return the bits of floats as signed integers, which order the non-negative ones."""
+    return lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
+def impossible(from_logits: bool) -> float:
+    """Return the entry that marks a class which is never drawn."""
+    return -math.inf if from_logits else 0.0
+
+
+def is_possible(x: jax.Array, from_logits: bool) -> jax.Array:
+    return x > -math.inf if from_logits else bits_of(x) > 0
+
+
+def is_good_total(total: jax.Array) -> jax.Array:
+    """Return whether a sum of relative weights comes from a row without a bad value."""
+    return (total > 0) & (total < math.inf)
+
+
+def relative_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
+    """Return weights in proportion to `x`, a part of a row whose largest entry is `peak`.
+
+    Their sum neither overflows nor underflows, and it is NaN or infinite after a bad value.
+    """
+    x, peak = widen(x), widen(peak)
+    return jnp.exp(x - peak) if from_logits else _shift_down(x, _exponent(peak))
+
+
+def log_relative_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
+    """Return the logarithms of `relative_weights`, also of those that underflow."""
+    x, peak = widen(x), widen(peak)
+    if from_logits:
+        return x - peak
+    possible = is_possible(x, from_logits)
+    mantissa = jnp.where(possible, _shift_down(x, _exponent(x)), 1)
+    doublings = (_exponent(x) - _exponent(peak)).astype(x.dtype)
+    return jnp.where(possible, jnp.log(mantissa) + doublings * math.log(2), -math.inf)
+
+
+def _exponent(x: jax.Array) -> jax.Array:
+    """Return the exponent of `frexp`, kept to where `2 ** -exponent` is a normal number."""
+    info = jnp.finfo(x.dtype)
+    return jnp.clip((bits_of(x) >> info.nmant) + info.minexp, info.minexp, -info.minexp)
+
+
+def _power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
+    info = jnp.finfo(dtype)
+    biased = jnp.maximum(exponent + (1 - info.minexp), 0)
+    return lax.bitcast_convert_type(biased << info.nmant, dtype)
+
+
+@jax.custom_jvp
+def _shift_down(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """Return `x / 2 ** exponent`, or NaN where `x` is negative."""
+    info, bits = jnp.finfo(x.dtype), bits_of(x)
+    magnitude = bits & jnp.iinfo(bits.dtype).max
+    subnormal_unit = _power_of_two(info.minexp - info.nmant - exponent, x.dtype)
+    shifted = jnp.where(
+        magnitude < 2**info.nmant,
+        magnitude.astype(x.dtype) * subnormal_unit,
+        x * _power_of_two(-exponent, x.dtype),
+    )
+    return jnp.where((bits < 0) & (magnitude > 0), math.nan, shifted)
+
+
+_shift_down.defjvps(lambda dx, _, x, exponent: dx * _power_of_two(-exponent, x.dtype), None)

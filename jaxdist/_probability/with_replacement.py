@@ -1,0 +1,97 @@
+"""Independent draws from one row of weights.
+
+A long row is folded into the sums of groups of 16 classes, up to four times. The shortest row is
+searched through its cumulative sums, and each fold is then undone by choosing one member of the
+group. Every level has its own random bits.
+"""
+
+from itertools import accumulate
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._probability.long_rows import (
+    GROUP,
+    count_passed,
+    group_sums,
+    if_at_most,
+    member_index,
+)
+from jaxdist._probability.weights import impossible, is_good_total, relative_weights
+from shape_poly import Dim
+
+MAX_SEARCHED = 2**17  # leaves an average class 14 of the 31 bits of the cumulative sums
+MAX_FOLDS = 4  # brings any int32 length down to that
+
+
+def draw(key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
+    """Return `num_draws` indices into `row`, all -1 if it holds a bad value."""
+    peak = row.max()
+    # A fold saves the cumulative sum of most classes, and costs each draw as much as 8 of those.
+    longest_searched = jax.core.min_dim(8 * num_draws + 256, MAX_SEARCHED)
+
+    def descend(level: jax.Array, depth: int) -> tuple[jax.Array, jax.Array]:
+        """Return indices into `level`, and random bits for the `depth` levels below it."""
+        filler = impossible(from_logits and not depth)
+
+        def weigh(entries: jax.Array) -> jax.Array:
+            return entries if depth else relative_weights(entries, peak, from_logits)
+
+        def search() -> tuple[jax.Array, jax.Array]:
+            weights = weigh(level)
+            bits = random_bits(key, (depth + 1, num_draws), weights.dtype)
+            return _search(weights, bits[depth]), bits[:depth]
+
+        def fold() -> tuple[jax.Array, jax.Array]:
+            group, bits = descend(group_sums(weigh, level, filler), depth + 1)
+            members = member_index(group[None], lax.iota(np.int32, GROUP)[:, None])
+            entries = level.at[members].get(fill_value=filler, wrap_negative_indices=False)
+            index = member_index(group, _choose(weigh(entries), bits[depth]))
+            return jnp.where(group < 0, -1, index), bits[:depth]
+
+        if depth == MAX_FOLDS:
+            return search()
+        return if_at_most(level.shape[0], longest_searched, search, fold)
+
+    return descend(row, 0)[0]
+
+
+def random_bits(key: jax.Array, shape: tuple[Dim, ...], dtype: np.dtype) -> jax.Array:
+    """Return random unsigned integers as wide as `dtype`."""
+    return jax.random.bits(key, shape, np.dtype(f"uint{8 * dtype.itemsize}"))
+
+
+def _search(weights: jax.Array, bits: jax.Array) -> jax.Array:
+    """Invert the distribution function at random `bits`, or return -1 for bad weights.
+
+    XLA's cumulative sums of floats can move at a zero weight, so these are of integers.
+    """
+    total = weights.sum()
+    # A power of two, because the last bits of `total` can depend on the size of the batch.
+    scale = jnp.exp2(jnp.floor(8 * bits.dtype.itemsize - 0.5 - jnp.log2(total)))
+    # Rounding at evenly spread points keeps the mass of many classes that are each below one unit.
+    golden_ratio_steps = lax.iota(np.uint32, weights.shape[0]) * np.uint32(0x9E3779B9)
+    dither = (golden_ratio_steps >> 16).astype(total.dtype) / 2**16
+    cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), dtype=bits.dtype)
+    target = _multiply_high(bits, cumulative[-1])
+    index = count_passed(cumulative, lambda sums: sums <= target)
+    return jnp.where(is_good_total(total), index, -1)
+
+
+def _multiply_high(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Return the high word of the product, rounded down by up to 2."""
+    half = 4 * a.dtype.itemsize
+    (a_high, a_low), (b_high, b_low) = ((x >> half, x & (2**half - 1)) for x in (a, b))
+    return a_high * b_high + (a_high * b_low >> half) + (a_low * b_high >> half)
+
+
+def _choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
+    """Draw a member for each column of `weights`. Sums taken in order stay put at a zero."""
+    *cumulative, total = accumulate(weights)
+    precision = jnp.finfo(total.dtype).nmant
+    uniform = (bits >> (8 * bits.dtype.itemsize - precision)).astype(total.dtype) / 2.0**precision
+    target = uniform * total
+    passed = [(partial <= target).astype(np.int32) for partial in cumulative]
+    return sum(passed[1:], passed[0])
