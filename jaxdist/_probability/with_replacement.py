@@ -47,7 +47,9 @@ def draw(key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool) -> j
         def fold() -> tuple[jax.Array, jax.Array]:
             group, bits = descend(group_sums(weigh, level, filler), depth + 1)
             members = member_index(group[None], lax.iota(np.int32, GROUP)[:, None])
-            entries = level.at[members].get(fill_value=filler, wrap_negative_indices=False)
+            entries = level.at[members].get(
+                mode="fill", fill_value=filler, wrap_negative_indices=False
+            )
             index = member_index(group, _choose(weigh(entries), bits[depth]))
             return jnp.where(group < 0, -1, index), bits[:depth]
 
