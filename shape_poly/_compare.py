@@ -3,9 +3,16 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
+from jax.errors import InconclusiveDimensionOperation
+
 from shape_poly._dims import Dim, as_dim, as_shape, constraints_of, scope_of, tree_of
-from shape_poly._expression import RELATIONS, TooComplexError
+from shape_poly._expression import RELATIONS, Claim, Claims, TooComplexError, show_sizes
 from shape_poly._prove import Status, proves, smallest, status
+from shape_poly._scope import ExportScope
+
+
+class SizeDependentError(InconclusiveDimensionOperation, ValueError):
+    """Shapes that fit at some sizes only: to JAX's users a symbolic problem, to ours bad input."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,26 +56,44 @@ def decide(a: Dim, relation: str, b: Dim) -> Verdict:
     a, b = as_dim(a), as_dim(b)
     if isinstance(a, int) and isinstance(b, int):
         return Verdict("always") if RELATIONS[relation](a, b) else Verdict("never", {})
-    given = constraints_of(scope_of(a, b))
     try:
-        claim = (relation, tree_of(a), tree_of(b))
+        claim, given = _question(a, relation, b)
     except TooComplexError:
         return Verdict("unknown")
-    failing = smallest(("not", claim), given)
-    return Verdict(status(claim, given), None if failing is None else dict(failing))
+    return Verdict(status(claim, given), smallest(("not", claim), given))
 
 
 def always(a: Dim, relation: str, b: Dim) -> bool:
     """`bool(decide(a, relation, b))` for checked dimensions, without the counterexample."""
     if isinstance(a, int) and isinstance(b, int):
         return RELATIONS[relation](a, b)
-    given = constraints_of(scope_of(a, b))
     try:
-        return (relation == "==" and str(a) == str(b)) or proves(
-            (relation, tree_of(a), tree_of(b)), given
-        )
+        return proves(*_question(a, relation, b))
     except TooComplexError:
         return False
+
+
+def require(a: Dim, relation: str, b: Dim, complaint: str) -> None:
+    """Raises `ValueError(complaint)`, with failing sizes, unless the comparison always holds."""
+    if not always(a, relation, b):
+        verdict = decide(a, relation, b)
+        error = ValueError if verdict.status == "never" else SizeDependentError
+        raise error(complaint + failure(verdict))
+
+
+def failure(verdict: Verdict) -> str:
+    """A sentence, to be appended to a complaint, on where a claim fails."""
+    if verdict.counterexample:
+        return f" This fails at {show_sizes(verdict.counterexample)}."
+    return " The solver reached its limit on this." if verdict.status == "unknown" else ""
+
+
+def _question(a: Dim, relation: str, b: Dim) -> tuple[Claim, Claims]:
+    scope = scope_of(a, b)
+    claim = (relation, tree_of(a), tree_of(b))
+    if isinstance(scope, ExportScope):
+        scope.note(claim, ("not", claim))  # The caller may be about to raise over either answer.
+    return claim, constraints_of(scope)
 
 
 def symbolic_equal_dim(a: Dim, b: Dim) -> bool:

@@ -1,14 +1,16 @@
 """What counts as a dimension and as a shape."""
 
 import contextlib
+import functools
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.export import SymbolicScope, is_symbolic_dim, symbolic_shape
 
-from shape_poly._expression import Tree, parse, parse_claim
+from shape_poly._expression import OPERATORS, Claims, Tree, evaluate, parse, parse_claim, variables
 
 SymbolicDim: Any = type(symbolic_shape("n")[0])  # JAX gives the class no public name.
 
@@ -60,14 +62,27 @@ def scope_of(*dims: Dim) -> SymbolicScope | None:
     return symbolic[0].scope if symbolic else None
 
 
-def constraints_of(scope: SymbolicScope | None) -> tuple[Tree, ...]:
+@functools.lru_cache(maxsize=64)
+def constraints_of(scope: SymbolicScope | None) -> Claims:
     """A scope's constraints, which JAX makes public only by printing them."""
-    listing = str(scope).partition(" with constraints:")[2]
-    return tuple(parse_claim(line) for line in listing.split("\n  ") if line.strip())
+    lines = str(scope).partition(" with constraints:")[2].split("\n  ")
+    return tuple(parse_claim(line) for line in lines if line.strip())
 
 
 def tree_of(dim: Dim) -> Tree:
     return dim if isinstance(dim, int) else parse(str(dim))
+
+
+def dim_of(tree: Tree, scope: SymbolicScope | None, **operators: Callable[[Dim, Dim], Dim]) -> Dim:
+    """The dimension that a tree spells, built with JAX's arithmetic or with `operators`."""
+    values = {name: _variable(name, scope) for name in variables(tree)}
+    extrema = {"max": jax.core.max_dim, "min": jax.core.min_dim}
+    return evaluate(tree, values, OPERATORS | extrema | operators)
+
+
+@functools.lru_cache(maxsize=256)
+def _variable(name: str, scope: SymbolicScope) -> Dim:
+    return symbolic_shape(name, scope=scope)[0]
 
 
 def dimension_as_value(d: Dim) -> jax.Array:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 Tree: TypeAlias = int | str | tuple[Any, ...]
+Claim: TypeAlias = tuple[Any, ...]  # a tree whose value is true or false
+Claims: TypeAlias = tuple[Claim, ...]
 Sizes: TypeAlias = Mapping[str, int]
 
 MAX_DEPTH = 100
@@ -54,7 +56,7 @@ def parse(text: str) -> Tree:
 
 
 @functools.lru_cache(maxsize=1024)
-def parse_claim(text: str) -> tuple[str, Tree, Tree]:
+def parse_claim(text: str) -> Claim:
     """The tree of a comparison of two sizes, such as `h % 16 == 0`."""
     parser = _Parser(text)
     left = parser.sum()
@@ -83,7 +85,7 @@ def evaluate(
     return values[tree] if isinstance(tree, str) else tree
 
 
-def holds(claim: Tree, sizes: Sizes) -> bool:
+def holds(claim: Claim, sizes: Sizes) -> bool:
     """Whether a claim is defined and true at `sizes`."""
     try:
         return evaluate(claim, sizes)
@@ -102,6 +104,17 @@ def subtrees(*trees: Tree) -> Iterator[Tree]:
 
 def variables(*trees: Tree) -> tuple[str, ...]:
     return tuple(sorted({tree for tree in subtrees(*trees) if isinstance(tree, str)}))
+
+
+def nesting(tree: Tree) -> int:
+    """How deep divisions, `max` and `min` are nested in each other."""
+    if not isinstance(tree, tuple):
+        return 0
+    return (tree[0] in _FUNCTIONS) + max(map(nesting, tree[1:]))
+
+
+def show_sizes(sizes: Sizes) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 class _Parser:
@@ -189,6 +202,6 @@ class _Parser:
         return self.number("a name, a number or '('")
 
     def number(self, expected: str = "a number") -> int:
-        if not (self.tokens and self.tokens[-1].isdecimal()):
+        if not (self.tokens and re.fullmatch(r"\d+(_\d+)*", self.tokens[-1])):
             self.fail(expected)
         return int(self.tokens.pop())

@@ -5,14 +5,23 @@ import functools
 import random
 from typing import Literal, TypeAlias
 
-from shape_poly._expression import Sizes, TooComplexError, Tree, holds, subtrees, variables
+from shape_poly._expression import (
+    RELATIONS,
+    Claim,
+    Claims,
+    Sizes,
+    TooComplexError,
+    holds,
+    subtrees,
+    variables,
+)
+from shape_poly._normal import normalize
 from shape_poly._solver import solve
 
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
-Claims: TypeAlias = tuple[Tree, ...]
 
 
-def status(claim: Tree, given: Claims) -> Status:
+def status(claim: Claim, given: Claims) -> Status:
     """Whether `claim` holds at the sizes that satisfy `given`."""
     can_fail = _possible(("not", claim), given)
     if can_fail is False:
@@ -23,12 +32,17 @@ def status(claim: Tree, given: Claims) -> Status:
     return "sometimes" if can_fail and can_hold else "unknown"
 
 
-def proves(claim: Tree, given: Claims) -> bool:
+def proves(claim: Claim, given: Claims) -> bool:
     """`status(claim, given) == "always"`, for half the work when it is not."""
     return _possible(("not", claim), given) is False
 
 
-def smallest(claim: Tree, given: Claims) -> Sizes | None:
+def satisfiable(claims: Claims) -> bool:
+    """False if it is proved that no sizes satisfy all `claims`."""
+    return _possible(("==", 0, 0), claims) is not False
+
+
+def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
     """The sizes of least sum at which `claim` and `given` hold, as far as the solver can tell."""
     if not _possible(claim, given):
         return None
@@ -45,25 +59,38 @@ def smallest(claim: Tree, given: Claims) -> Sizes | None:
     return dict(best)
 
 
-def _possible(claim: Tree, given: Claims) -> bool | None:
+def _possible(claim: Claim, given: Claims) -> bool | None:
     witness = _witness(claim, given)
     return None if witness == "unknown" else witness is not None
 
 
 @functools.lru_cache(maxsize=8192)
-def _witness(claim: Tree, given: Claims) -> Sizes | Literal["unknown"] | None:
+def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
     names = variables(claim, *given)
-    for sizes in probes(names, given):
+    for sizes in _probes(names, given):
         if holds(claim, sizes):
             return sizes
     try:
-        return solve((claim, *given)) if names else None
+        return solve((claim, *given)) if names and _by_algebra(claim, given) is not False else None
     except TooComplexError:
         return "unknown"
 
 
+def _by_algebra(claim: Claim, given: Claims) -> bool | None:
+    """The truth of a comparison whose sides differ by a constant; None for any other claim."""
+    match claim:
+        case ("not", inner):
+            truth = _by_algebra(inner, given)
+            return None if truth is None else not truth
+        case (relation, a, b) if relation in RELATIONS:
+            with contextlib.suppress(TooComplexError):
+                if isinstance(gap := normalize(("+", a, ("*", -1, b)), given), int):
+                    return RELATIONS[relation](gap, 0)
+    return None
+
+
 @functools.lru_cache(maxsize=256)
-def probes(names: tuple[str, ...], given: Claims) -> tuple[Sizes, ...]:
+def _probes(names: tuple[str, ...], given: Claims) -> tuple[Sizes, ...]:
     """A few allowed sizes, small ones first. Most false claims fail at one of them."""
     constants = {abs(tree) for tree in subtrees(*given) if isinstance(tree, int)}
     near_constants = {k * c + step for c in constants for k in (1, 2, 3) for step in (-1, 0, 1)}

@@ -4,7 +4,7 @@ import functools
 import threading
 from typing import Any
 
-from shape_poly._expression import OPERATORS, Sizes, TooComplexError, Tree, variables
+from shape_poly._expression import Claims, Sizes, TooComplexError, Tree, variables
 
 # In z3's own steps rather than seconds, so that a verdict does not depend on the machine.
 MAX_EFFORT = 1_000_000
@@ -14,7 +14,7 @@ MAX_MILLISECONDS = 5_000
 _LOCK = threading.Lock()  # A z3 context serves one thread at a time.
 
 
-def solve(claims: tuple[Tree, ...]) -> Sizes | None:
+def solve(claims: Claims) -> Sizes | None:
     """Sizes, each at least 1, at which all `claims` are defined and true; None if there are none.
 
     Raises:
@@ -54,7 +54,7 @@ def _context() -> Any:
 class _Script:
     """Claims in SMT-LIB, with Python's rounding for `//` and `%`."""
 
-    def __init__(self, names: tuple[str, ...], claims: tuple[Tree, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], claims: Claims) -> None:
         self.lines: list[str] = []
         self.terms: dict[Tree, str] = {}
         for index, name in enumerate(names):
@@ -85,9 +85,8 @@ class _Script:
             return f"(- {terms[0]} (* {terms[1]} {self.term(('floordiv', *operands))}))"
         if operator in ("floordiv", "max", "min"):
             return self.define(operator, *terms)
-        assert operator in OPERATORS
         name = {"==": "=", "!=": "distinct"}.get(operator, operator)
-        return f"({name} {' '.join(terms)})" if terms else str(operator == "and").lower()
+        return f"({name} {' '.join(terms)})"
 
     def define(self, operator: str, a: str, b: str) -> str:
         """A new variable that equals `operator(a, b)`."""

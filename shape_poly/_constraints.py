@@ -1,0 +1,122 @@
+"""Constraints: from what users write to the narrower syntax that JAX reads."""
+
+import contextlib
+import functools
+import reprlib
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from jax.errors import InconclusiveDimensionOperation
+from jax.export import SymbolicScope
+
+from shape_poly._dims import Dim, dim_of, tree_of
+from shape_poly._expression import (
+    Claim,
+    Claims,
+    TooComplexError,
+    Tree,
+    parse_claim,
+    subtrees,
+    variables,
+)
+from shape_poly._hooks import extremum
+from shape_poly._normal import normalize
+from shape_poly._prove import satisfiable
+
+MAX_LENGTH = 4096  # characters in a spec or a constraint
+MAX_CONSTRAINTS = 256
+MAX_IN_EXTREMUM = 6  # JAX reasons about a constraint's `max` or `min` at exponential cost.
+
+Scope = TypeVar("Scope", bound=SymbolicScope)
+
+
+@contextlib.contextmanager
+def reading(kind: str, text: object) -> Iterator[None]:
+    """Checks a spec's or a constraint's text, and quotes it in what goes wrong with it."""
+    if not isinstance(text, str):
+        raise TypeError(f"A {kind} must be a string, got {reprlib.repr(text)}.")
+    try:
+        if len(text) > MAX_LENGTH:
+            raise TooComplexError(f"it is longer than {MAX_LENGTH} characters")
+        yield
+    except (ValueError, ZeroDivisionError) as error:
+        shown = text if len(text) <= 80 else text[:77] + "..."
+        raise ValueError(f"Invalid {kind} {shown!r}: {error}.") from None
+
+
+def build_dim(tree: Tree, scope: SymbolicScope) -> Dim:
+    """The dimension for a tree that a user wrote."""
+    normalize(tree)  # Refuses what JAX would take too long to multiply out.
+    if any(part[0] in ("floordiv", "mod") and normalize(part[2]) == 0 for part in _nodes(tree)):
+        raise ValueError("it divides by zero")
+    extrema = {name: functools.partial(extremum, name) for name in ("max", "min")}
+    return dim_of(tree, scope, **extrema)
+
+
+def parse_constraints(constraints: Iterable[str]) -> Claims:
+    if isinstance(constraints, str) or not isinstance(constraints, Iterable):
+        raise TypeError(
+            f"`constraints` must be a sequence of strings such as ['h >= 16'], got {constraints!r}."
+        )
+    texts = list(constraints)
+    if len(texts) > MAX_CONSTRAINTS:
+        raise ValueError(f"At most {MAX_CONSTRAINTS} constraints are allowed, got {len(texts)}.")
+    claims = []
+    for text in texts:
+        with reading("constraint", text):
+            claims.append(parse_claim(text))
+            spell(claims[-1])
+    if not satisfiable(tuple(claims)):
+        raise ValueError(f"No sizes satisfy the constraints {texts}; each variable is at least 1.")
+    return tuple(claims)
+
+
+def make_scope(kind: type[Scope], claims: Claims) -> Scope:
+    texts = [text for claim in claims for text in _for_scope(claim)]
+    try:
+        return kind(texts)
+    except (InconclusiveDimensionOperation, NotImplementedError) as error:
+        raise ValueError(f"JAX cannot use the constraints {texts}: {error}") from None
+
+
+def spell(claim: Claim) -> str:
+    """A comparison in JAX's syntax."""
+    return "{} {} {}".format(*_sides(claim))
+
+
+def _for_scope(claim: Claim) -> list[str]:
+    left, relation, right = _sides(claim)
+    if relation != "==":
+        return [f"{left} {relation} {right}"]
+    # JAX turns an equality into a rule that replaces its left side by its right.
+    term = tree_of(left)
+    if isinstance(term, str) and term not in variables(tree_of(right)):
+        return [f"{left} == {right}", f"{right} >= 1"]  # The variable's own bound would be lost.
+    is_term = isinstance(term, tuple) and term[0] != "+" and not isinstance(term[1], int)
+    if is_term and term not in subtrees(tree_of(right)):
+        return [f"{left} == {right}"]
+    return [f"{left} >= {right}", f"{left} <= {right}"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _sides(claim: Claim) -> tuple[Dim, str, Dim]:
+    relation, a, b = claim
+    if relation == "!=":
+        raise ValueError("JAX has no `!=` constraint; use `<` or `>`")
+    for part in _nodes(claim):
+        inside = {node for node in _nodes(part) if node[0] not in "+*^"}
+        if part[0] in ("max", "min") and len(inside) > MAX_IN_EXTREMUM:
+            raise TooComplexError(
+                f"a `max` or `min` has more than {MAX_IN_EXTREMUM} divisions and extrema"
+            )
+    scope = SymbolicScope()
+    left, right = build_dim(a, scope), build_dim(b, scope)
+    if relation == "==":
+        return (right, "==", left) if isinstance(left, int) else (left, "==", right)
+    if relation in ("<", ">"):
+        return left, relation + "=", right + (1 if relation == ">" else -1)
+    return left, relation, right
+
+
+def _nodes(tree: Tree) -> Iterator[tuple]:
+    return (part for part in subtrees(tree) if isinstance(part, tuple))

@@ -1,0 +1,150 @@
+"""Turns a failed export into an error that says where, at which sizes, and what repairs it."""
+
+import linecache
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from jax.errors import InconclusiveDimensionOperation
+
+from shape_poly._constraints import spell
+from shape_poly._dims import SymbolicDim, constraints_of
+from shape_poly._expression import Claim, Claims, TooComplexError, show_sizes, variables
+from shape_poly._prove import satisfiable, smallest, status
+from shape_poly._repair import repair, without_implied
+from shape_poly._scope import Doubt, ExportScope, Line, failing_line
+
+MAX_TRIALS = 24  # further exports, in search of a repair
+MAX_SUSPECTS = 3  # for each failure
+
+
+class Failure(NamedTuple):
+    error: Exception
+    line: Line | None
+    suspects: list[Doubt]  # The likeliest cause comes first.
+
+    @classmethod
+    def of(cls, scope: ExportScope, error: Exception) -> "Failure":
+        line = failing_line(error)
+        doubts = [doubt for doubt in reversed(scope.doubts) if doubt.line == line]
+        if isinstance(error, InconclusiveDimensionOperation | TooComplexError):
+            if doubts and doubts[0].reason:
+                return cls(error, line, doubts[:1])
+            if scope.deferred:
+                return cls(error, scope.deferred.line, [scope.deferred])
+        # JAX was told that some sizes are not known to be equal, and has raised its own error.
+        given = constraints_of(scope)
+        suspects: list[Doubt] = []
+        for doubt in sorted(dict.fromkeys(doubts), key=_routine):
+            if len(suspects) < MAX_SUSPECTS and status(doubt.claims[0], given) in _OPEN:
+                suspects.append(doubt._replace(reason=None))
+        return cls(error, line, suspects)
+
+
+_OPEN = ("sometimes", "unknown")
+
+
+def _routine(doubt: Doubt) -> bool:
+    """JAX asks of nearly every size whether it is 0 or 1, so that is seldom what went wrong."""
+    relation, a, b = doubt.claims[0]
+    return relation == "==" and b in (0, 1) and "mod" not in str(a)
+
+
+def explain(
+    failure: Failure, attempt: Callable[[Claims], Any], given: Claims, example: Claims
+) -> Exception:
+    """The error to raise.
+
+    Args:
+        failure: How the export failed under the constraints `given`.
+        attempt: Exports under other constraints, and returns a `Failure` if that fails.
+        given: The user's constraints.
+        example: Equations that give the example's sizes.
+    """
+    trials = iter(range(MAX_TRIALS))
+
+    def search(failure: Failure, added: Claims) -> tuple[Doubt, Claim, Claims] | None:
+        """A cause of `failure`, and all the constraints with which the export then succeeds."""
+        for doubt, claim, more in _repairs(failure, (*given, *added), example):
+            if next(trials, None) is None:
+                break
+            extended = without_implied((*added, *more), given)
+            outcome = attempt((*given, *extended))
+            if not isinstance(outcome, Failure):
+                return doubt, claim, extended
+            if found := search(outcome, extended):
+                return doubt, claim, found[2]
+        return None
+
+    if found := search(failure, ()):
+        doubt, claim, added = found
+        texts = [spell(constraint) for constraint in added]
+        remedy = f"It exports with {'the further ' if given else ''}constraints={texts}."
+    elif failure.suspects and failure.suspects[0].reason:
+        doubt = failure.suspects[0]
+        claim = doubt.claims[0]
+        remedy = "No constraint was found that repairs it."
+    else:
+        return _with_advice(failure)
+
+    reason = doubt.reason or str(failure.error).partition("\n")[0] or repr(failure.error)
+    lines = [_heading(failure.line), reason, _where_it_fails(claim, doubt, given), remedy]
+    refusal = InconclusiveDimensionOperation("\n".join(lines))
+    refusal.__cause__ = failure.error if failure.error.__traceback__ else None
+    return refusal
+
+
+def _repairs(
+    failure: Failure, given: Claims, example: Claims
+) -> Iterator[tuple[Doubt, Claim, Claims]]:
+    def preference(option: tuple[Claim, Claims]) -> tuple[bool, bool]:
+        """Plain multiples before other remainders, then the branch that the example takes."""
+        has_remainder = any("mod" in spell(c) and not spell(c).endswith(" 0") for c in option[1])
+        return has_remainder, not satisfiable((option[0], *example))
+
+    for doubt in failure.suspects:
+        options = [(claim, added) for claim in doubt.claims if (added := repair(claim, given))]
+        for claim, added in sorted(options, key=preference):
+            yield doubt, claim, added
+
+
+def _where_it_fails(claim: Claim, doubt: Doubt, given: Claims) -> str:
+    failing = None
+    if claim[0] == "==" and not doubt.reason:  # A size of 1 might broadcast, and so not fail.
+        sides = [(">", side, 1) for side in claim[1:] if variables(side)]
+        failing = smallest(("not", claim), (*sides, *given))
+    failing = failing or smallest(("not", claim), given)
+    if failing is None:
+        return "The solver reached its limit before it could prove or refute this."
+    return f"It fails at {show_sizes(failing)}."
+
+
+def _heading(line: Line | None) -> str:
+    if line is None:
+        return "Cannot export for every size."
+    source = linecache.getline(line.file, line.number).strip()
+    place = f"Cannot export for every size: {line.file}:{line.number}, in {line.function}"
+    return f"{place}\n    {source}" if source else place
+
+
+def _with_advice(failure: Failure) -> Exception:
+    """The function's own error, explained if a symbolic size was used as a Python integer."""
+    error, text = failure.error, str(failure.error)
+    kind = type(error)
+    if isinstance(error, TooComplexError):
+        kind = InconclusiveDimensionOperation
+        advice = "Constraints under which each window and slice fits keep the sizes short."
+    elif text.startswith(("slice indices must be integers", "only integers, slices")):
+        advice = (
+            "A NumPy array or a list cannot be sliced or indexed by a symbolic size. "
+            "Convert it first: `jnp.asarray(table)[:n]`."
+        )
+    elif f"'{SymbolicDim.__name__}'" in text or "requires a constant" in text:
+        advice = (
+            "A symbolic size is not a Python integer. Use `x.shape[0]` for `len(x)`, `jnp` for "
+            "`np` and `math`, and `lax.scan` or `lax.fori_loop` for a loop over `range`."
+        )
+    else:
+        return error
+    advised = kind("\n".join([_heading(failure.line), text.partition("\n")[0], advice]))
+    advised.__cause__ = error
+    return advised

@@ -1,0 +1,107 @@
+"""Finds mild constraints under which a claim about sizes always holds."""
+
+import math
+from collections.abc import Callable
+
+from shape_poly._expression import Claim, Claims, Tree, variables
+from shape_poly._prove import proves, satisfiable, smallest
+
+LARGEST = 2**24  # No bound or modulus beyond this is tried.
+
+_OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def repair(claim: Claim, given: Claims) -> Claims | None:
+    """Constraints to add to `given`: divisibility and bounds if they do, else the claim itself."""
+    if not satisfiable((claim, *given)):
+        return None
+    found = _by_growing(claim, given) or _by_capping(claim, given)
+    match found, claim:
+        case None, ("not", (relation, a, b)):
+            claim = (_OPPOSITE[relation], a, b)
+    return found or (None if claim[0] == "!=" else (claim,))
+
+
+def without_implied(claims: Claims, given: Claims) -> Claims:
+    """`claims` less those that follow from the others."""
+    kept = list(claims)
+    for claim in claims:
+        others = kept.copy()
+        others.remove(claim)
+        if proves(claim, (*others, *given)):
+            kept = others
+    return tuple(kept)
+
+
+def _by_growing(claim: Claim, given: Claims) -> Claims | None:
+    """Fixes each variable's remainder and makes it large, then gives back what is not needed."""
+    names = variables(claim)
+    period = min(_period(claim), LARGEST)
+    multiples = tuple(("==", ("mod", name, period), 0) for name in names)
+    # Prefer plain multiples. Failing that, take the remainders of some sizes that work.
+    sizes = smallest(claim, (*multiples, *given)) or smallest(claim, given)
+    if sizes is None:
+        return None
+    moduli = dict.fromkeys(names, period)
+    floors = {name: _largest_allowed(name, given) for name in names}
+
+    def constraints() -> Claims:
+        congruences = [("==", ("mod", v, m), sizes[v] % m) for v, m in moduli.items() if m > 1]
+        return (*congruences, *[(">=", v, low) for v, low in floors.items() if low > 1])
+
+    def suffices(setting: dict[str, int], name: str, value: int) -> bool:
+        setting[name] = value
+        return proves(claim, (*constraints(), *given))
+
+    if not proves(claim, (*constraints(), *given)):
+        return None
+    for name in names:
+        moduli[name] = next(
+            m for m in _divisors(period) if suffices(moduli, name, m) or m == period
+        )
+    for name in names:
+        floors[name] = _least(lambda low: suffices(floors, name, low), floors[name])  # noqa: B023
+    return constraints() if satisfiable((*constraints(), *given)) else None
+
+
+def _by_capping(claim: Claim, given: Claims) -> Claims | None:
+    """An upper bound on one variable."""
+    failing = smallest(("not", claim), given) or {}
+    for name in variables(claim) if failing else ():
+        cap = ("<=", name, failing[name] - 1)
+        if satisfiable((cap, *given)) and proves(claim, (cap, *given)):
+            return (cap,)
+    return None
+
+
+def _largest_allowed(name: str, given: Claims) -> int:
+    if satisfiable(((">", name, LARGEST), *given)):
+        return LARGEST
+    return _least(lambda size: proves(("<=", name, size), given), LARGEST)
+
+
+def _period(tree: Tree) -> int:
+    """A step by which a variable can move without changing any remainder in `tree`."""
+    match tree:
+        case ("floordiv" | "mod", inner, int(divisor)):
+            return abs(divisor) * _period(inner)
+        case (_, *operands):
+            return math.lcm(*map(_period, operands))
+    return 1
+
+
+def _divisors(n: int) -> list[int]:
+    small = [d for d in range(1, math.isqrt(n) + 1) if n % d == 0]
+    return sorted({*small, *(n // d for d in small)})
+
+
+def _least(works: Callable[[int], bool], limit: int) -> int:
+    """The least positive integer that works, given that `limit` and all between do."""
+    low, high = 1, limit
+    while low < high:
+        middle = min(2 * low - 1, (low + high) // 2)  # The answer is usually small.
+        if works(middle):
+            high = middle
+        else:
+            low = middle + 1
+    return high

@@ -1,0 +1,130 @@
+"""Sliding windows: the shape rule of pooling, and what the conv rules share with it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+
+from shape_poly._compare import always, require
+from shape_poly._dims import Dim, Shape, as_dim, as_shape, constraints_of, dim_of, scope_of, tree_of
+from shape_poly._expression import Tree, subtrees
+from shape_poly._normal import normalize
+from shape_poly._prove import proves
+from shape_poly._shapes import as_array_shape, floor_divide
+
+Padding: TypeAlias = str | Sequence[tuple[Dim, Dim]]
+
+
+def reduce_window_shape(
+    shape: Sequence[Dim],
+    window_dimensions: Sequence[Dim],
+    window_strides: Sequence[int] | None,
+    padding: Padding,
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Shape:
+    """The shape of `lax.reduce_window`'s result. A window that does not fit gives a size of 0.
+
+    Args:
+        shape: The operand's shape.
+        window_dimensions: The window's size on each axis.
+        window_strides: The step between windows on each axis.
+        padding: `"VALID"`, `"SAME"`, `"SAME_LOWER"`, or `(low, high)` for each axis.
+        base_dilation: The spacing of the operand's elements on each axis.
+        window_dilation: The spacing of the window's elements on each axis.
+
+    Examples:
+        >>> from shape_poly import parse_spec, reduce_window_shape
+        >>> reduce_window_shape(parse_spec("h, 3", (8, 3)), (2, 1), (2, 1), "VALID")
+        (floordiv(h, 2), 3)
+    """
+    name, shape = "reduce_window", as_array_shape(shape)
+    rank = len(shape)
+    window = per_axis(name, "window_dimensions", as_shape(window_dimensions), rank)
+    strides = per_axis(name, "window_strides", window_strides, rank)
+    base_dilation = per_axis(name, "base_dilation", base_dilation, rank)
+    window_dilation = per_axis(name, "window_dilation", window_dilation, rank)
+    scope_of(*shape, *window)
+    spans = list(map(dilated, window, window_dilation))
+    pads = as_pads(name, padding, shape, spans, strides)  # As in JAX, SAME ignores base dilation.
+    return tuple(
+        count_windows(dilated(size, dilation) + low + high, span, stride)
+        for size, dilation, (low, high), span, stride in zip(
+            shape, base_dilation, pads, spans, strides, strict=True
+        )
+    )
+
+
+def per_axis(function: str, name: str, values: Any, rank: int) -> Shape:
+    """One positive size for each of `rank` axes; None stands for ones."""
+    complaint = f"{function}: `{name}` must be {rank} positive integers, got {values!r}."
+    try:
+        sizes = (1,) * rank if values is None else as_shape(values)
+    except TypeError as error:
+        raise TypeError(f"{complaint} {error}") from None
+    require(len(sizes), "==", rank, complaint)
+    for size in sizes:
+        require(size, ">=", 1, complaint)
+    return sizes
+
+
+def as_pads(
+    function: str, padding: Any, sizes: Sequence[Dim], spans: Sequence[Dim], strides: Sequence[Dim]
+) -> list[tuple[Dim, Dim]]:
+    """`(low, high)` for each axis. For SAME, only their sum is meant."""
+    mode = padding.upper() if isinstance(padding, str) else None
+    if mode == "VALID":
+        return [(0, 0)] * len(sizes)
+    if mode in ("SAME", "SAME_LOWER"):
+        # Up to the end of the last window. JAX does not crop, but what it leaves starts no window.
+        return [
+            (0, (floor_divide(size + stride - 1, stride) - 1) * stride + span - size)
+            for size, span, stride in zip(sizes, spans, strides, strict=True)
+        ]
+    complaint = (
+        f"{function}: `padding` must be 'VALID', 'SAME', 'SAME_LOWER' or {len(sizes)} pairs of "
+        f"integers (low, high), got {padding!r}."
+    )
+    if mode is not None or not isinstance(padding, Iterable):
+        raise ValueError(complaint)
+    try:
+        pads = [(as_dim(low), as_dim(high)) for low, high in padding]
+    except (TypeError, ValueError):
+        raise ValueError(complaint) from None
+    require(len(pads), "==", len(sizes), complaint)
+    return pads
+
+
+def dilated(size: Dim, dilation: Dim) -> Dim:
+    """The extent of `size` elements that lie `dilation` apart."""
+    return _clamp(dilation * (size - 1) + 1)
+
+
+def count_windows(extent: Dim, span: Dim, stride: Dim) -> Dim:
+    return _clamp(floor_divide(extent - span, stride) + 1)
+
+
+def _clamp(size: Dim) -> Dim:
+    """`max(size, 0)`, without the clamps inside `size` that this one makes needless.
+
+    JAX's reasoning about nested clamps takes half a minute at four strided windows in a row.
+    """
+    if always(size, ">=", 0):
+        return size
+    scope, tree = scope_of(size), tree_of(size)
+    for part in subtrees(tree):
+        match part:
+            case ("max", inner, 0):
+                bare = _replace(tree, part, inner)
+                claim = ("==", ("max", bare, 0), ("max", tree, 0))
+                if proves(claim, given := constraints_of(scope)):
+                    return _clamp(dim_of(normalize(bare, given), scope))
+    return jax.core.max_dim(size, 0)
+
+
+def _replace(tree: Tree, old: Tree, new: Tree) -> Tree:
+    if tree == old:
+        return new
+    if isinstance(tree, tuple):
+        return (tree[0], *(_replace(operand, old, new) for operand in tree[1:]))
+    return tree
