@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import max_dim, min_dim
 
 from jaxdist._image.coordinates import Array, as_value, ceil_divide
 from shape_poly import Dim
@@ -22,7 +23,7 @@ class Band(NamedTuple):
 
     starts: Array
     weights: Array
-    width: Array
+    width: Dim
 
 
 def from_entries(
@@ -36,13 +37,13 @@ def from_entries(
     if xp is np:
         reach = int(np.max(columns - first[rows], where=used, initial=0)) + 1
     parts = ceil_divide(reach, WIDEST_PART)
-    width = ceil_divide(xp.minimum(as_value(reach, columns), end), as_value(parts, columns))
     unrolled = WIDEST_PART if jax.export.is_symbolic_dim(reach) else ceil_divide(reach, parts)
+    width = min_dim(min_dim(reach, unrolled), n_columns)
 
-    starts = xp.minimum(
-        first[None] + width * xp.arange(parts, dtype=end.dtype)[:, None], end - width
-    )
-    part = xp.where(used, (columns - first[rows]) // width, 0)
+    step = as_value(width, columns)
+    starts = first[None] + step * xp.arange(parts, dtype=step.dtype)[:, None]
+    starts = xp.minimum(starts, end - step)
+    part = xp.where(used, (columns - first[rows]) // step, 0)
     tap = xp.where(used, columns - starts[part, rows], 0)
     table = xp.zeros((unrolled, parts, n_rows), weights.dtype)
     return Band(starts, _scatter("add", table, (tap, part, rows), weights), width)
@@ -50,24 +51,23 @@ def from_entries(
 
 def multiply(band: Band, x: jax.Array, axis: int, dtype: np.dtype) -> jax.Array:
     """Return the product along `axis`. An element of weight zero is not read into the sum."""
-    width = jnp.int32(band.width)
-    # One clamp that the compiler can see spares it a clamp of its own in every gather.
-    starts = lax.optimization_barrier(jnp.int32(band.starts))
-    starts = jnp.clip(starts, 0, as_value(x.shape[axis], starts) - width)
-    weights = jnp.asarray(band.weights, dtype)
+    starts, weights = jnp.int32(band.starts), jnp.asarray(band.weights, dtype)
+    width = as_value(band.width, starts)
+    length = min_dim(max_dim(x.shape[axis] - band.width + 1, 1), x.shape[axis])
     shape = (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
 
     @jax.jit  # traced once for all taps
     def add_tap(total: jax.Array, tap: jax.Array) -> jax.Array:
-        weight = lax.dynamic_index_in_dim(
-            weights, tap, keepdims=False, allow_negative_indices=False
-        )
+        # Shifting the array, not the indices, lets all taps share one index and its clamp.
+        shifted = lax.dynamic_slice_in_dim(x, tap, length, axis)
+        weight = lax.dynamic_index_in_dim(weights, tap, keepdims=False)
         weight = lax.broadcast_in_dim(weight, shape, (axis, axis + 1))
-        term = take(x, starts + tap, axis).astype(dtype) * weight
+        term = take(shifted, starts, axis).astype(dtype) * weight
         # At symbolic sizes, XLA drops the taps past the width once it knows the sizes.
-        return lax.select(tap < width, lax.select(weight != 0, total + term, total), total)
+        is_read = jnp.uint32(width) > tap
+        return lax.select(is_read, lax.select(weight != 0, total + term, total), total)
 
-    taps = np.arange(len(weights), dtype=np.int32)
+    taps = np.arange(len(weights), dtype=np.uint32)
     return reduce(add_tap, taps, jnp.zeros(shape, dtype)).sum(axis)
 
 

@@ -4,6 +4,7 @@ JAX would transpose the gathers into scatters, which XLA runs an element at a ti
 of a banded matrix is banded too, so here the gradient is the same kind of loop as the value.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from shape_poly import Dim, dimension_as_value, symbolic_equal_dim
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
 # it. Beyond, the constant would be slow to compile, so the program makes the table itself.
 LONGEST_CONSTANT = 2**15
+LARGEST_CACHED = 2**23
 
 
 class Step(NamedTuple):
@@ -77,44 +79,57 @@ def _fit(x: jax.Array, axis: int, size: Dim) -> jax.Array:
 
 
 def _run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
-    for step in steps[::-1] if transposed else steps:
-        x = _run_step(x, step, transposed)
-    return x.astype(dtype)
+    *others, last = steps[::-1] if transposed else steps
+    for step in others:
+        x = _run_step(x, step, transposed, None)
+    return _run_step(x, last, transposed, dtype)
 
 
-def _run_step(x: jax.Array, step: Step, transposed: bool) -> jax.Array:
-    apply = jax.jit(partial(_apply, step=step, transposed=transposed))
-
-    def skip(x: jax.Array) -> jax.Array:
-        dtype = jax.eval_shape(apply, x).dtype
-        return _fit(x, step.axis, step.n_in if transposed else step.n_out).astype(dtype)
-
+def _run_step(x: jax.Array, step: Step, transposed: bool, dtype: np.dtype | None) -> jax.Array:
+    axis, working = x.ndim + step.axis, working_dtype(x.dtype)
+    taps = _taps(step, working)
     change = step.n_in - step.n_out
-    return if_positive(change if step.shrinks else -change, apply, skip, x)
+    needed = dimension_as_value(change if step.shrinks else -change) > 0
+    if taps.weights is None and not transposed:
+        dtype = x.dtype
+        apply = partial(band.take, indices=taps.pixels[0], axis=axis)
+    else:
+        dtype = dtype or working
+        matrix = _matrix(taps, step, transposed, working)
+        apply = partial(band.multiply, matrix, axis=axis, dtype=working)
+        needed &= _may_recompute(x, matrix.width) | _true_unknown_to_xla()
+    skip = partial(_fit, axis=axis, size=step.n_in if transposed else step.n_out)
+    return lax.cond(needed, lambda x: apply(x).astype(dtype), lambda x: skip(x).astype(dtype), x)
 
 
-def _apply(x: jax.Array, step: Step, transposed: bool) -> jax.Array:
-    axis, dtype, line = x.ndim + step.axis, working_dtype(x.dtype), step.line
-    sizes = (step.n_in, step.n_out)
-    if all(
-        isinstance(size, int) and size <= LONGEST_CONSTANT
-        for size in (*sizes, line.span, line.steps)
-    ):
-        taps = step.rule(Axis(*sizes, step.shrinks, line, np.arange(step.n_out), np.dtype(float)))
+def _may_recompute(x: jax.Array, width: Dim) -> jax.Array:
+    """Whether to let XLA compute `x` anew for each tap: only if storing it would cost more."""
+    size = math.prod(jnp.float32(dimension_as_value(size)) for size in x.shape)
+    return (size > LARGEST_CACHED) & (dimension_as_value(width) <= 4)
+
+
+def _true_unknown_to_xla() -> jax.Array:
+    """On a CPU, XLA fuses through an optimisation barrier, but not into a branch that it keeps."""
+    true = jnp.array(True)
+    return lax.platform_dependent(true, cpu=lax.optimization_barrier, default=lambda true: true)
+
+
+def _taps(step: Step, dtype: np.dtype) -> Taps:
+    sizes = (step.n_in, step.n_out, step.line.span, step.line.steps)
+    if all(isinstance(size, int) and size <= LONGEST_CONSTANT for size in sizes):
+        outputs, dtype = np.arange(step.n_out), np.dtype(float)
     else:
         outputs = jnp.arange(step.n_out, dtype=jnp.int32)
-        taps = step.rule(Axis(*sizes, step.shrinks, line, outputs, dtype))
-    if taps.weights is None and not transposed:
-        return band.take(x, taps.pixels[0], axis)
+    return step.rule(Axis(step.n_in, step.n_out, step.shrinks, step.line, outputs, dtype))
 
+
+def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.Band:
     outputs, pixels, weights = _entries(taps, step.n_in, dtype)
-    count = taps.pixels.shape[0]
-    if transposed:
-        readers = count * line.steps // line.span + 2  # one to round up, one for rounded positions
-        matrix = band.from_entries(pixels, outputs, weights, sizes, readers)
-    else:
-        matrix = band.from_entries(outputs, pixels, weights, sizes[::-1], count)
-    return lax.optimization_barrier(band.multiply(matrix, x, axis, dtype))
+    count, line = taps.pixels.shape[0], step.line
+    if not transposed:
+        return band.from_entries(outputs, pixels, weights, (step.n_out, step.n_in), count)
+    readers = count * line.steps // line.span + 2  # one to round up, one for rounded positions
+    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers)
 
 
 def _entries(taps: Taps, n_in: Dim, dtype: np.dtype) -> tuple[Array, Array, Array]:
