@@ -1,0 +1,143 @@
+"""Train a digit classifier at mixed resolutions, export it once, and run it at new sizes."""
+
+import argparse
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+import jaxdist
+import shape_poly
+
+TRAINING_SIZES = [(8, 8), (12, 20), (24, 14), (32, 32)]
+UNSEEN_SIZES = [(9, 11), (17, 17), (28, 19), (45, 64), (101, 75)]
+MODEL_SIZE = (12, 12)
+STEPS = 450
+BATCH = 64
+REQUIRED_ACCURACY = 0.95
+OPTIMIZER = optax.adamw(optax.cosine_decay_schedule(4e-3, STEPS), weight_decay=0.01)
+
+
+def initial_params(key):
+    shapes = [(3, 3, 1, 16), (3, 3, 16, 32), (6 * 6 * 32, 10)]
+    draw = jax.nn.initializers.he_normal()
+    keys = jax.random.split(key, len(shapes))
+    return [(draw(k, shape), jnp.zeros(shape[-1])) for k, shape in zip(keys, shapes, strict=True)]
+
+
+def classify(params, images):
+    """Return the logits for (batch, height, width, 1) images of any size."""
+    *convs, (weight, bias) = params
+    x = jaxdist.resize(images, MODEL_SIZE, axes=(1, 2))
+    for (kernel, offset), stride in zip(convs, (1, 2), strict=True):
+        layout = ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", dimension_numbers=layout)
+        x = jax.nn.relu(x + offset)
+    return x.reshape(x.shape[0], -1) @ weight + bias
+
+
+@partial(jax.jit, static_argnames="size")
+def train_step(state, images, labels, size):
+    params, optimizer_state, difficulty, key = state
+    key, draw_key, noise_key = jax.random.split(key, 3)
+
+    # Draw hard examples more often, and weigh them down so that the loss stays the dataset's.
+    drawn = jaxdist.multinomial(draw_key, difficulty, BATCH)
+    shown = jaxdist.resize(images[drawn], size, axes=(1, 2))
+    shown += 0.1 * jax.random.normal(noise_key, shown.shape)
+
+    def objective(params):
+        losses = -jaxdist.Categorical(logits=classify(params, shown)).log_prob(labels[drawn])
+        return jaxdist.average(losses, weights=1 / difficulty[drawn]), losses
+
+    (loss, losses), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+    updates, optimizer_state = OPTIMIZER.update(gradients, optimizer_state, params)
+    difficulty = difficulty.at[drawn].set(losses + 0.05)  # easy examples still come up
+    return (optax.apply_updates(params, updates), optimizer_state, difficulty, key), loss
+
+
+def train(images, labels):
+    key, params_key = jax.random.split(jax.random.key(0))
+    params = initial_params(params_key)
+    state = params, OPTIMIZER.init(params), jnp.ones(len(labels)), key
+    for step in range(STEPS):
+        size = TRAINING_SIZES[step % len(TRAINING_SIZES)]
+        state, loss = train_step(state, images, labels, size)
+        if step % 49 == 0:
+            print(f"  step {step:4}  {size[0]:2} × {size[1]:<2}  loss {loss:.4f}", flush=True)
+    return state[0]
+
+
+def classify_in_fresh_process(model, batches, folder):
+    inputs, outputs = folder / "digits_inputs.npz", folder / "digits_logits.npz"
+    np.savez(inputs, *batches)
+    script = Path(__file__).with_name("run_exported.py")
+    subprocess.run([sys.executable, script, model, inputs, outputs], check=True)
+    with np.load(outputs) as logits:
+        return [logits[name].argmax(-1) for name in logits]
+
+
+def save_picture(path, batches, predictions, labels, columns=10):
+    figure = Figure(figsize=(1.2 * columns, 1.45 * len(batches)), layout="constrained")
+    figure.suptitle("One export, sizes never seen in training. Mistakes are shown first, in red.")
+    rows = figure.subplots(len(batches), columns, subplot_kw={"xticks": [], "yticks": []})
+    for row, images, predicted in zip(rows, batches, predictions, strict=True):
+        correct = predicted == labels
+        shown = [*np.flatnonzero(~correct)[:2], *np.flatnonzero(correct)]
+        row[0].set_ylabel(f"{images.shape[1]} × {images.shape[2]}\n{correct.mean():.1%}")
+        for axes, i in zip(row, shown[:columns], strict=True):
+            axes.imshow(images[i, ..., 0], cmap="gray_r", interpolation="nearest")
+            title = f"{predicted[i]}" if correct[i] else f"{predicted[i]}, not {labels[i]}"
+            axes.set_title(title, color="black" if correct[i] else "red")
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("build/examples"))
+    out = parser.parse_args().out
+    out.mkdir(parents=True, exist_ok=True)
+
+    digits = load_digits()
+    images = (digits.images[..., None] / 16).astype(np.float32)
+    train_images, test_images, train_labels, test_labels = train_test_split(
+        images, digits.target, test_size=0.2, stratify=digits.target, random_state=0
+    )
+    print(f"Training on {len(train_labels)} digits at {len(TRAINING_SIZES)} resolutions")
+    params = train(jnp.asarray(train_images), jnp.asarray(train_labels))
+
+    export = shape_poly.export(
+        partial(classify, params), "b, h, w, 1", platforms=("cpu", "cuda", "tpu")
+    )
+    exported = export(test_images)
+    model = out / "digits.jaxexport"
+    model.write_bytes(exported.serialize())
+    print(f"Exported {exported.in_avals[0]} for {', '.join(exported.platforms)} to {model}")
+
+    print(f"Classifying {len(test_labels)} held-out digits in a process that has JAX alone")
+    # Another resampler than in training, so that the model cannot lean on its traces.
+    batches = [
+        np.asarray(jax.image.resize(test_images, (len(test_images), *size, 1), "cubic"))
+        for size in UNSEEN_SIZES
+    ]
+    predictions = classify_in_fresh_process(model, batches, out)
+    accuracies = [np.mean(predicted == test_labels) for predicted in predictions]
+    for (height, width), accuracy in zip(UNSEEN_SIZES, accuracies, strict=True):
+        print(f"  {height:3} × {width:<3}  accuracy {accuracy:.1%}")
+
+    save_picture(out / "digits.png", batches, predictions, test_labels)
+    print(f"Saved {out / 'digits.png'}")
+    if min(accuracies) < REQUIRED_ACCURACY:
+        sys.exit(f"Accuracy is below {REQUIRED_ACCURACY:.0%} at some size.")
+
+
+if __name__ == "__main__":
+    main()
