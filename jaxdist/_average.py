@@ -63,7 +63,7 @@ def average(
     Raises:
         ValueError: If the weights of a mean sum to zero. When traced, that mean is NaN instead.
 
-    Example:
+    Examples:
         >>> import jaxdist
         >>> float(jaxdist.average([1.0, float("nan"), 3.0], weights=[3e38, 0, 3e38]))
         2.0

@@ -27,7 +27,7 @@ def floor(x: ArrayLike, *, gradient: str = "zero") -> jax.Array:
     Returns:
         The largest whole numbers not above `x`, in the dtype of `x`.
 
-    Example:
+    Examples:
         >>> import jax, jaxdist
         >>> jaxdist.floor([-1.5, 2.5]).tolist()
         [-2.0, 2.0]
@@ -53,7 +53,7 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
         x: The dividend.
         y: The divisor, which broadcasts against `x`.
 
-    Example:
+    Examples:
         >>> import jaxdist
         >>> jaxdist.floor_divide([7, -7, 7], [2, 2, 0]).tolist()
         [3, -4, 0]
@@ -71,7 +71,7 @@ def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
         x: The dividend.
         y: The divisor, which broadcasts against `x`.
 
-    Example:
+    Examples:
         >>> import jaxdist
         >>> jaxdist.floor_mod([-1.0, -0.25], 1.0).tolist()
         [0.0, 0.75]
