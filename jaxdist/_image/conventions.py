@@ -1,6 +1,6 @@
 """What each library means by each method of resizing."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Convention(NamedTuple):
     plain: Mapping[str, Rule]
     antialiased: Mapping[str, Rule]
     aligns: Collection[str] = ()  # the methods that take `align_corners`
-    antialiased_corners: Callable[..., coordinates.Line] = coordinates.corners
+    antialiased_corners: coordinates.Placement = coordinates.corners
     when_growing: Mapping[str, Rule] = {}  # takes over on all axes as soon as one of them grows
 
 

@@ -1,5 +1,6 @@
 """Where each output pixel of a resized axis lies in the input, in exact integers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -41,6 +42,9 @@ class Line(NamedTuple):
 
     def floor(self, index: Array) -> Array:
         return self.split(index)[0]
+
+
+Placement = Callable[[Dim, Dim], Line]  # from (n_in, n_out)
 
 
 def half_pixel(n_in: Dim, n_out: Dim) -> Line:

@@ -19,13 +19,14 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxdist._dtypes import working_dtype
 from jaxdist._image import band
-from jaxdist._image.coordinates import Array, Line, as_value
+from jaxdist._image.coordinates import Line, Placement, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
 from shape_poly import Dim, dimension_as_value, symbolic_equal_dim
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
 # it. Beyond, the constant would be slow to compile, so the program makes the table itself.
 LONGEST_CONSTANT = 2**15
+# Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
 LARGEST_CACHED = 2**23
 
 
@@ -41,7 +42,7 @@ class Step(NamedTuple):
 
 
 def resample(
-    x: jax.Array, shape: Sequence[Dim], rule: Rule, line: Callable[..., Line], dtype: np.dtype
+    x: jax.Array, shape: Sequence[Dim], rule: Rule, placement: Placement, dtype: np.dtype
 ) -> jax.Array:
     """Return `x` resized to `shape`, one axis after another.
 
@@ -52,30 +53,24 @@ def resample(
     for axis in range(-x.ndim, 0):
         if symbolic_equal_dim(x.shape[axis], shape[axis]):
             continue
-        n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)
-        least = min_dim(n_in, n_out)
-        x = _fit(x, axis, n_in)
-        shrinking.append(Step(axis, n_in, least, True, rule, line(n_in, n_out)))
-        growing.append(Step(axis, least, n_out, False, rule, line(n_in, n_out)))
+        n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)  # if symbolic, maybe 0
+        x, least, line = _fit(x, axis, n_in), min_dim(n_in, n_out), placement(n_in, n_out)
+        shrinking.append(Step(axis, n_in, least, True, rule, line))
+        growing.append(Step(axis, least, n_out, False, rule, line))
     steps = [s for s in shrinking + growing[::-1] if not symbolic_equal_dim(s.n_in, s.n_out)]
-    x = _resample_p.bind(x, steps=tuple(steps), dtype=dtype, transposed=False)
+    x = _resample_p.bind(x, steps=tuple(steps), dtype=dtype, transposed=False) if steps else x
     for axis, size in enumerate(shape):
         x = _fit(x, axis, size)
-    return x
-
-
-def if_positive(size: Dim, then: Callable, otherwise: Callable, x: jax.Array) -> jax.Array:
-    """Branch on a size. XLA removes the other branch of a symbolic one once it knows the sizes."""
-    if jax.export.is_symbolic_dim(size):
-        return lax.cond(dimension_as_value(size) > 0, then, otherwise, x)
-    return then(x) if size > 0 else otherwise(x)
+    return x.astype(dtype)
 
 
 def _fit(x: jax.Array, axis: int, size: Dim) -> jax.Array:
     """Pad or crop an axis to `size`: mostly a way to respell a symbolic size."""
+    if str(x.shape[axis]) == str(size):
+        return x
     padding = [(0, 0, 0)] * x.ndim
     padding[axis] = (0, size - x.shape[axis], 0)
-    return x if symbolic_equal_dim(size, x.shape[axis]) else lax.pad(x, x.dtype.type(0), padding)
+    return lax.pad(x, x.dtype.type(0), padding)
 
 
 def _run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
@@ -88,30 +83,27 @@ def _run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bo
 def _run_step(x: jax.Array, step: Step, transposed: bool, dtype: np.dtype | None) -> jax.Array:
     axis, working = x.ndim + step.axis, working_dtype(x.dtype)
     taps = _taps(step, working)
-    change = step.n_in - step.n_out
-    needed = dimension_as_value(change if step.shrinks else -change) > 0
+    change = dimension_as_value(step.n_in - step.n_out)
+    needed = change > 0 if step.shrinks else change < 0
     if taps.weights is None and not transposed:
-        dtype = x.dtype
-        apply = partial(band.take, indices=taps.pixels[0], axis=axis)
+        apply, dtype = partial(band.take, indices=taps.pixels[0], axis=axis), dtype or x.dtype
     else:
-        dtype = dtype or working
         matrix = _matrix(taps, step, transposed, working)
-        apply = partial(band.multiply, matrix, axis=axis, dtype=working)
-        needed &= _may_recompute(x, matrix.width) | _true_unknown_to_xla()
+        apply, dtype = partial(band.multiply, matrix, axis=axis, dtype=working), dtype or working
+        needed &= _may_recompute(x, matrix) | _true_unknown_to_xla()
     skip = partial(_fit, axis=axis, size=step.n_in if transposed else step.n_out)
     return lax.cond(needed, lambda x: apply(x).astype(dtype), lambda x: skip(x).astype(dtype), x)
 
 
-def _may_recompute(x: jax.Array, width: Dim) -> jax.Array:
-    """Whether to let XLA compute `x` anew for each tap: only if storing it would cost more."""
+def _may_recompute(x: jax.Array, matrix: band.Band) -> jax.Array:
+    """Whether computing `x` anew for each tap, as XLA likes to, costs less than storing it."""
     size = math.prod(jnp.float32(dimension_as_value(size)) for size in x.shape)
-    return (size > LARGEST_CACHED) & (dimension_as_value(width) <= 4)
+    return (size > LARGEST_CACHED) & (matrix.width <= 4)
 
 
 def _true_unknown_to_xla() -> jax.Array:
-    """On a CPU, XLA fuses through an optimisation barrier, but not into a branch that it keeps."""
-    true = jnp.array(True)
-    return lax.platform_dependent(true, cpu=lax.optimization_barrier, default=lambda true: true)
+    """On a CPU, XLA fuses through a barrier, but not into a branch that it has to keep."""
+    return lax.platform_dependent(True, cpu=lax.optimization_barrier, default=jnp.asarray)
 
 
 def _taps(step: Step, dtype: np.dtype) -> Taps:
@@ -124,23 +116,18 @@ def _taps(step: Step, dtype: np.dtype) -> Taps:
 
 
 def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.Band:
-    outputs, pixels, weights = _entries(taps, step.n_in, dtype)
-    count, line = taps.pixels.shape[0], step.line
-    if not transposed:
-        return band.from_entries(outputs, pixels, weights, (step.n_out, step.n_in), count)
-    readers = count * line.steps // line.span + 2  # one to round up, one for rounded positions
-    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers)
-
-
-def _entries(taps: Taps, n_in: Dim, dtype: np.dtype) -> tuple[Array, Array, Array]:
-    """Return the output, the pixel and the final weight of every tap."""
     xp = taps.pixels.__array_namespace__()
-    pixels = xp.clip(taps.pixels, 0, as_value(n_in - 1, taps.pixels))
+    pixels = xp.clip(taps.pixels, 0, as_value(step.n_in - 1, taps.pixels))
+    outputs = xp.broadcast_to(xp.arange(step.n_out, dtype=pixels.dtype), pixels.shape)
     weights = xp.ones(pixels.shape, dtype) if taps.weights is None else taps.weights
     if not taps.repeat_edge:
         weights = xp.where(pixels == taps.pixels, weights, 0)
-    outputs = xp.arange(pixels.shape[1], dtype=pixels.dtype)
-    return xp.broadcast_to(outputs, pixels.shape), pixels, weights / weights.sum(0, keepdims=True)
+    weights = weights / weights.sum(0, keepdims=True)
+    if not transposed:
+        return band.from_entries(outputs, pixels, weights, (step.n_out, step.n_in), pixels.shape[0])
+    readers = taps.support if step.shrinks else taps.support * step.line.steps // step.line.span + 1
+    # One more, since some libraries round their positions.
+    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers + 1)
 
 
 def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> Any:

@@ -14,9 +14,9 @@ from jaxdist import _checks
 from jaxdist._dtypes import is_floating
 from jaxdist._image import coordinates
 from jaxdist._image.conventions import CONVENTIONS
-from jaxdist._image.resample import if_positive, resample
+from jaxdist._image.resample import resample
 from jaxdist._sharding import partitioned, spec_of
-from shape_poly import Dim, decide, symbolic_equal_dim
+from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
 __all__ = ["resize"]
 
@@ -113,11 +113,14 @@ def _resize(
     library = CONVENTIONS[convention]
     rule = (library.antialiased if antialias else library.plain)[method]
     corners = library.antialiased_corners if antialias else coordinates.corners
-    line = corners if align_corners else coordinates.half_pixel
-    run = partial(resample, shape=shape, rule=rule, line=line, dtype=dtype)
+    placement = corners if align_corners else coordinates.half_pixel
+    run = partial(resample, shape=shape, rule=rule, placement=placement, dtype=dtype)
     if method in library.when_growing:
         growth = sum(max_dim(new - old, 0) for old, new in zip(image.shape, shape, strict=True))
-        run = partial(if_positive, growth, partial(run, rule=library.when_growing[method]), run)
+        instead = partial(run, rule=library.when_growing[method])
+        return partitioned(
+            lambda image: lax.cond(dimension_as_value(growth) > 0, instead, run, image), image, spec=spec
+        )
     return partitioned(run, image, spec=spec)
 
 

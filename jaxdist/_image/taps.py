@@ -25,10 +25,16 @@ class Axis(NamedTuple):
     def is_concrete(self) -> bool:
         return not any(map(jax.export.is_symbolic_dim, (self.n_in, self.n_out)))
 
+    def covering(self, support: int) -> Dim:
+        """Return how many input pixels it takes to cover `support` of the larger pixels."""
+        if not self.shrinks:
+            return support
+        return max_dim(ceil_divide(support * self.line.span, self.line.steps), 1)
+
     def window(self, first: Array, count: Dim) -> Array:
         """Return `count` consecutive pixels for each output."""
         xp = first.__array_namespace__()
-        return first[None] + xp.arange(max_dim(count, 1), dtype=first.dtype)[:, None]
+        return first[None] + xp.arange(count, dtype=first.dtype)[:, None]
 
     def real(self, value: Array) -> Array:
         return value.astype(self.dtype)
@@ -44,6 +50,7 @@ class Taps(NamedTuple):
 
     pixels: Array
     weights: Array | None  # None: each output is a copy of its one pixel
+    support: int  # no output reads wider than this many of the larger pixels
     repeat_edge: bool = False  # a pixel past the end is the edge pixel, instead of left out
 
 
@@ -55,17 +62,17 @@ Picker = Callable[[int, int], np.ndarray]  # (n_in, n_out) -> a pixel for each o
 def interpolate(axis: Axis, kernel: Kernel, radius: int, repeat_edge: bool = False) -> Taps:
     """Centre `kernel` on each output, measuring distances in input pixels."""
     pixels = axis.window(axis.line.floor(axis.outputs) - radius + 1, 2 * radius)
-    return Taps(pixels, kernel(axis.distance(axis.line, axis.outputs[None], pixels)), repeat_edge)
+    weights = kernel(axis.distance(axis.line, axis.outputs[None], pixels))
+    return Taps(pixels, weights, 2 * radius, repeat_edge)
 
 
 def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
     """Centre `kernel` on each output, measuring distances in the larger of the two pixels."""
     if not axis.shrinks:
         return interpolate(axis, kernel, radius)
-    line = axis.line
-    count = ceil_divide(2 * radius * line.span, line.steps)
-    pixels = axis.window(line.floor(axis.outputs - radius) + 1, count)
-    return Taps(pixels, kernel(axis.distance(line.inverse(), pixels, axis.outputs[None])))
+    pixels = axis.window(axis.line.floor(axis.outputs - radius) + 1, axis.covering(2 * radius))
+    weights = kernel(axis.distance(axis.line.inverse(), pixels, axis.outputs[None]))
+    return Taps(pixels, weights, 2 * radius)
 
 
 def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None) -> Taps:
@@ -74,45 +81,45 @@ def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None)
     `picker` does the same with a library's own rounding, which needs concrete sizes.
     """
     if picker and axis.is_concrete:
-        return Taps(np.minimum(picker(axis.n_in, axis.n_out), axis.n_in - 1)[None], None)
+        return Taps(np.minimum(picker(axis.n_in, axis.n_out), axis.n_in - 1)[None], None, 1)
     line = axis.line.borders() if from_border else axis.line.plus_half()
-    return Taps(line.floor(axis.outputs)[None], None)
+    return Taps(line.floor(axis.outputs)[None], None, 1)
 
 
 def area(axis: Axis) -> Taps:
     """Weigh each pixel by how much of it the output covers."""
     line = axis.line.borders()
-    pixels = axis.window(line.floor(axis.outputs), ceil_divide(line.span, line.steps) + 1)
+    pixels = axis.window(line.floor(axis.outputs), axis.covering(1) + 1)
 
     def part_below(border: Array) -> Array:
         whole, rest, unit = line.split(border[None])
         xp = border.__array_namespace__()
         return xp.where(pixels < whole, unit, xp.where(pixels == whole, rest, 0))
 
-    return Taps(pixels, axis.real(part_below(axis.outputs + 1) - part_below(axis.outputs)))
+    return Taps(pixels, axis.real(part_below(axis.outputs + 1) - part_below(axis.outputs)), 2)
 
 
 def adaptive_pool(axis: Axis) -> Taps:
     """Weigh equally every pixel that the output touches."""
-    pixels, weights, _ = area(axis)
-    return Taps(pixels, axis.real(weights != 0))
+    taps = area(axis)
+    return taps._replace(weights=axis.real(taps.weights != 0))
 
 
 def pillow_box(axis: Axis) -> Taps:
     """Weigh equally every pixel whose centre the output covers."""
-    count = ceil_divide(axis.line.span, axis.line.steps) + 1
+    count = axis.covering(1) + 1
     if axis.is_concrete:  # rounding decides who gets a centre that lies on a border
         scale = axis.n_in / axis.n_out
         width, centres = max(scale, 1), (np.arange(axis.n_out) + 0.5) * scale
         pixels = axis.window((centres - width / 2 + 0.5).astype(int), count)
         distance = (pixels - centres + 0.5) * (1 / width)
         stop = (centres + width / 2 + 0.5).astype(int)
-        return Taps(pixels, axis.real((distance > -0.5) & (distance <= 0.5) & (pixels < stop)))
+        return Taps(pixels, axis.real((distance > -0.5) & (distance <= 0.5) & (pixels < stop)), 2)
     if not axis.shrinks:
         return nearest(axis)
     line = axis.line.borders().plus_half()
     pixels = axis.window(line.floor(axis.outputs), count)
-    return Taps(pixels, axis.real(pixels < line.floor(axis.outputs + 1)[None]))
+    return Taps(pixels, axis.real(pixels < line.floor(axis.outputs + 1)[None]), 2)
 
 
 def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
@@ -122,7 +129,7 @@ def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
     first = xp.asarray(nearest(axis, from_border=True, picker=picker).pixels[0], whole.dtype)
     total = as_value(2 * axis.line.span, whole)
     share = xp.where(first == whole, xp.minimum(unit - rest, total), total)
-    return Taps(axis.window(first, 2), axis.real(xp.stack([share, total - share])), True)
+    return Taps(axis.window(first, 2), axis.real(xp.stack([share, total - share])), 2, True)
 
 
 def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
@@ -132,4 +139,4 @@ def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
     scale = as_value(axis.n_in, outputs) / as_value(axis.n_out, outputs)
     positions = axis.real(xp.rint((outputs + 0.5) * scale * 1024) / 1024 - 0.5)
     pixels = axis.window(xp.floor(positions).astype(axis.outputs.dtype) - 1, 4)
-    return Taps(pixels, kernel(positions[None] - axis.real(pixels)))
+    return Taps(pixels, kernel(positions[None] - axis.real(pixels)), 4)
