@@ -23,6 +23,7 @@ class Band(NamedTuple):
 
     starts: Array
     weights: Array
+    masks: Array  # all bits set where the weight is not zero: twice as fast as selecting
     width: Array
 
 
@@ -45,28 +46,39 @@ def from_entries(
     part = xp.where(used, (columns - first[rows]) // width, 0)
     tap = xp.where(used, columns - starts[part, rows], 0)
     table = xp.zeros((unrolled, parts, n_rows), weights.dtype)
-    return Band(starts, _scatter("add", table, (tap, part, rows), weights), width)
+    table = _scatter("add", table, (tap, part, rows), weights)
+    masks = -(table != 0).astype(f"i{table.dtype.itemsize}")
+    return Band(starts.astype(np.int32), table, masks, width.astype(np.int32))
 
 
-def multiply(band: Band, x: jax.Array, axis: int, dtype: np.dtype) -> jax.Array:
+def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
     """Return the product along `axis`. An element of weight zero never enters the sum."""
-    weights, width = jnp.asarray(band.weights, dtype), jnp.int32(band.width)
+    starts, weights, masks, width = map(jnp.asarray, band)
     # This clamp changes nothing, but seeing it lets the compiler drop the one in every gather.
-    starts = lax.optimization_barrier(jnp.int32(band.starts))
+    starts = lax.optimization_barrier(starts)
     starts = jnp.clip(starts, 0, as_value(x.shape[axis], starts) - width)
-    shape = (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
+    dtype, shape = weights.dtype, (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
 
     @jax.jit  # traced once for all taps
     def add_tap(total: jax.Array, tap: jax.Array) -> jax.Array:
-        weight = lax.dynamic_index_in_dim(weights, tap, keepdims=False)
-        weight = lax.broadcast_in_dim(weight, shape, (axis, axis + 1))
-        term = take(x, starts + tap, axis).astype(dtype) * weight
+        weight, mask = (
+            lax.broadcast_in_dim(table[tap], shape, (axis, axis + 1)) for table in (weights, masks)
+        )
+        bits = take(x, starts + tap, axis).astype(dtype).view(mask.dtype)
         # At symbolic sizes, XLA drops the taps past the width once it knows the sizes.
-        return lax.select(tap < width, lax.select(weight != 0, total + term, total), total)
+        return lax.select(tap < width, total + weight * (bits & mask).view(dtype), total)
 
-    parts = reduce(add_tap, np.arange(len(weights), dtype=np.int32), jnp.zeros(shape, dtype))
-    # A plain sum goes to a CPU library that is 20 times slower over a short leading axis.
+    parts = reduce(add_tap, np.arange(len(weights), dtype=starts.dtype), jnp.zeros(shape, dtype))
+    # On a CPU, XLA gives a plain sum to a library that is 20 times slower over a short leading
+    # axis, and with it all arithmetic that leads to the sum, storing every tap. The odd spelling
+    # keeps our sum from that, and the select keeps our taps from a sum of the caller's.
+    parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts))
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
+
+
+def opaque_true() -> jax.Array:
+    """Return a True that XLA cannot simplify away on a CPU, where it fuses through barriers."""
+    return lax.platform_dependent(True, cpu=lax.optimization_barrier, default=jnp.asarray)
 
 
 def take(x: jax.Array, indices: Array, axis: int) -> jax.Array:

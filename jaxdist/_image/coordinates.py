@@ -33,6 +33,10 @@ class Line(NamedTuple):
         """Return the line of each output's lower border, taking input `j` to cover [j, j + 1]."""
         return self._replace(shift=self.shift + self.steps - self.span)
 
+    def cover(self, outputs: int) -> Dim:
+        """Return how many input pixels it takes to cover this many outputs."""
+        return max_dim(ceil_divide(outputs * self.span, self.steps), 1)
+
     def split(self, index: Array) -> tuple[Array, Array, Array]:
         """Return each position as `whole + rest / unit`, with `0 <= rest < unit`."""
         span, steps, shift = (as_value(size, index) for size in self)

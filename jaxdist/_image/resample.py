@@ -28,6 +28,7 @@ from shape_poly import Dim, dimension_as_value, symbolic_equal_dim
 LONGEST_CONSTANT = 2**15
 # Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
 LARGEST_CACHED = 2**23
+SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
 
 
 class Step(NamedTuple):
@@ -74,36 +75,39 @@ def _fit(x: jax.Array, axis: int, size: Dim) -> jax.Array:
 
 
 def _run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
+    untouched = x.shape[x.ndim + max(step.axis for step in steps) + 1 :]
+    vectorised = _count(untouched) >= SHORTEST_VECTORISED
     *others, last = steps[::-1] if transposed else steps
     for step in others:
-        x = _run_step(x, step, transposed, None)
-    return _run_step(x, last, transposed, dtype)
+        x = _run_step(x, step, transposed, vectorised, None)
+    return _run_step(x, last, transposed, vectorised, dtype)
 
 
-def _run_step(x: jax.Array, step: Step, transposed: bool, dtype: np.dtype | None) -> jax.Array:
+def _run_step(
+    x: jax.Array, step: Step, transposed: bool, vectorised: jax.Array, dtype: np.dtype | None
+) -> jax.Array:
     axis, working = x.ndim + step.axis, working_dtype(x.dtype)
+    size = step.n_in if transposed else step.n_out
     taps = _taps(step, working)
+    matrix = _matrix(taps, step, transposed, working)
     change = dimension_as_value(step.n_in - step.n_out)
     needed = change > 0 if step.shrinks else change < 0
     if taps.weights is None and not transposed:
-        apply, dtype = partial(band.take, indices=taps.pixels[0], axis=axis), dtype or x.dtype
+        apply, dtype = partial(band.take, indices=matrix.starts[0], axis=axis), x.dtype
     else:
-        matrix = _matrix(taps, step, transposed, working)
-        apply, dtype = partial(band.multiply, matrix, axis=axis, dtype=working), dtype or working
-        needed &= _may_recompute(x, matrix) | _true_unknown_to_xla()
-    skip = partial(_fit, axis=axis, size=step.n_in if transposed else step.n_out)
+        apply, dtype = partial(band.multiply, matrix, axis=axis), dtype or working
+        # XLA likes to compute `x` anew for every tap. That pays only if there are few, and if
+        # memory is the bottleneck. It does not fuse into a branch that it has to keep.
+        uses = jnp.float32(matrix.width) * jnp.maximum(_count([size]) / _count([x.shape[axis]]), 1)
+        may_fuse = (uses <= 4) & (vectorised | (_count(x.shape) > LARGEST_CACHED))
+        needed &= may_fuse | band.opaque_true()
+    skip = partial(_fit, axis=axis, size=size)
     return lax.cond(needed, lambda x: apply(x).astype(dtype), lambda x: skip(x).astype(dtype), x)
 
 
-def _may_recompute(x: jax.Array, matrix: band.Band) -> jax.Array:
-    """Whether computing `x` anew for each tap, as XLA likes to, costs less than storing it."""
-    size = math.prod(jnp.float32(dimension_as_value(size)) for size in x.shape)
-    return (size > LARGEST_CACHED) & (matrix.width <= 4)
-
-
-def _true_unknown_to_xla() -> jax.Array:
-    """On a CPU, XLA fuses through a barrier, but not into a branch that it has to keep."""
-    return lax.platform_dependent(True, cpu=lax.optimization_barrier, default=jnp.asarray)
+def _count(shape: Sequence[Dim]) -> jax.Array:
+    """Return the number of elements as a float, which does not overflow."""
+    return math.prod((jnp.float32(dimension_as_value(size)) for size in shape), start=jnp.float32(1))
 
 
 def _taps(step: Step, dtype: np.dtype) -> Taps:
@@ -122,12 +126,11 @@ def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.B
     weights = xp.ones(pixels.shape, dtype) if taps.weights is None else taps.weights
     if not taps.repeat_edge:
         weights = xp.where(pixels == taps.pixels, weights, 0)
-    weights = weights / weights.sum(0, keepdims=True)
+    weights = (weights / weights.sum(0, keepdims=True)).astype(dtype)
     if not transposed:
         return band.from_entries(outputs, pixels, weights, (step.n_out, step.n_in), pixels.shape[0])
-    readers = taps.support if step.shrinks else taps.support * step.line.steps // step.line.span + 1
-    # One more, since some libraries round their positions.
-    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers + 1)
+    readers = taps.support if step.shrinks else step.line.inverse().cover(taps.support)
+    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers)
 
 
 def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> Any:

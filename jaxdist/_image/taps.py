@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.core import max_dim
 
-from jaxdist._image.coordinates import Array, Line, as_value, ceil_divide
+from jaxdist._image.coordinates import Array, Line, as_value
 from shape_poly import Dim
 
 
@@ -27,9 +26,7 @@ class Axis(NamedTuple):
 
     def covering(self, support: int) -> Dim:
         """Return how many input pixels it takes to cover `support` of the larger pixels."""
-        if not self.shrinks:
-            return support
-        return max_dim(ceil_divide(support * self.line.span, self.line.steps), 1)
+        return self.line.cover(support) if self.shrinks else support
 
     def window(self, first: Array, count: Dim) -> Array:
         """Return `count` consecutive pixels for each output."""
@@ -139,4 +136,4 @@ def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
     scale = as_value(axis.n_in, outputs) / as_value(axis.n_out, outputs)
     positions = axis.real(xp.rint((outputs + 0.5) * scale * 1024) / 1024 - 0.5)
     pixels = axis.window(xp.floor(positions).astype(axis.outputs.dtype) - 1, 4)
-    return Taps(pixels, kernel(positions[None] - axis.real(pixels)), 4)
+    return Taps(pixels, kernel(positions[None] - axis.real(pixels)), 5)  # 4, and rounding
