@@ -1,3 +1,131 @@
-from benchmarks.workload import Workload
+"""grid_sample and divisive normalisation, beside JAX's general ops and PyTorch."""
 
-WORKLOADS: list[Workload] = []
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.ndimage import map_coordinates
+
+import jaxdist
+from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+
+SHAPES = {"16 × 224² × 3": (16, 224, 224, 3), "4 × 96² × 64": (4, 96, 96, 64)}
+
+
+def rotations(rng, batch, height, width):
+    """Return the grids of a spatial transformer: up to 30 degrees, and a small shift."""
+    angle, shift = rng.uniform(-1, 1, batch) * np.pi / 6, rng.uniform(-0.1, 0.1, (2, batch))
+    cos, sin = np.cos(angle), np.sin(angle)
+    theta = np.moveaxis([[cos, -sin, shift[0]], [sin, cos, shift[1]]], -1, 0)
+    return np.array(jaxdist.affine_grid(theta, (height, width)))
+
+
+def random_points(rng, batch, height, width):
+    return 2 * rng.random((batch, height, width, 2), np.float32) - 1
+
+
+def by_map_coordinates(images, grids):
+    def one_channel(plane, grid):
+        axes = zip((grid[..., 1], grid[..., 0]), plane.shape, strict=True)
+        return map_coordinates(plane, [(x + 1) * (n / 2) - 0.5 for x, n in axes], order=1)
+
+    return jax.vmap(jax.vmap(one_channel, (-1, None), -1))(images, grids)
+
+
+def with_gradients(sample, images, grids, cotangent):
+    result, pullback = jax.vjp(sample, images, grids)
+    return result, *pullback(cotangent)
+
+
+def torch_layouts(images):
+    import torch
+
+    channels_last = torch.from_numpy(images).permute(0, 3, 1, 2)
+    return [channels_last, channels_last.contiguous()]
+
+
+def from_torch(tensor):
+    return tensor.detach().permute(0, 2, 3, 1).numpy()
+
+
+def torch_grid_sample(images, grids, cotangent=None):
+    import torch
+
+    sample = partial(torch.nn.functional.grid_sample, align_corners=False)
+    grids = torch.from_numpy(grids)
+    if cotangent is None:
+        return [Plain(partial(sample, x, grids), from_torch) for x in torch_layouts(images)]
+    cotangent = torch_layouts(cotangent)[1]  # its backward pass would copy any other layout
+
+    def run(*inputs):
+        result = sample(*inputs)
+        return result, *torch.autograd.grad(result, inputs, cotangent)
+
+    def as_ours(results):
+        return from_torch(results[0]), from_torch(results[1]), results[2].numpy()
+
+    inputs = [(x.requires_grad_(), grids.requires_grad_()) for x in torch_layouts(images)]
+    return [Plain(partial(run, *pair), as_ours) for pair in inputs]
+
+
+def sampling(shape, make_grids, differentiate, scale):
+    rng = np.random.default_rng(0)
+    shape = (scale * shape[0], *shape[1:])
+    args = [rng.random(shape, np.float32), make_grids(rng, *shape[:3])]
+    ours, by_jax = jaxdist.grid_sample, by_map_coordinates
+    if differentiate:
+        args.append(rng.random(shape, np.float32))
+        ours, by_jax = partial(with_gradients, ours), partial(with_gradients, by_jax)
+    peers = {
+        "map_coordinates": lambda: Jitted(by_jax, args),
+        "PyTorch": lambda: torch_grid_sample(*args),
+    }
+    return Contest(Jitted(ours, args), peers, close(1e-4), bandwidth_bound=not differentiate)
+
+
+def by_conv(x, layout):
+    weights = jnp.ones((9, 9, 3, 1)) / 243
+
+    def local_sum(z):
+        numbers = (layout, "HWIO", layout)
+        return lax.conv_general_dilated(z, weights, (1, 1), "SAME", dimension_numbers=numbers)
+
+    return x / jnp.maximum(jnp.sqrt(local_sum(x * x)) / local_sum(jnp.ones_like(x[:1])), 1e-4)
+
+
+def torch_divisive(images):
+    import torch
+
+    local_sum = partial(torch.nn.functional.conv2d, weight=torch.ones(1, 3, 9, 9) / 243, padding=4)
+
+    def run(x):
+        return x / (local_sum(x * x).sqrt() / local_sum(torch.ones_like(x[:1]))).clamp(min=1e-4)
+
+    return [Plain(partial(run, x), from_torch) for x in torch_layouts(images)]
+
+
+def divisive(scale):
+    images = np.random.default_rng(0).random((16 * scale, 224, 224, 3), np.float32)
+    peers = {
+        "lax.conv": lambda: Jitted(partial(by_conv, layout="NHWC"), [images]),
+        "PyTorch": lambda: torch_divisive(images),
+    }
+    return Contest(Jitted(jaxdist.divisive_normalization, [images]), peers, bandwidth_bound=True)
+
+
+WORKLOADS = [
+    Workload(
+        group,
+        f"{label}, {make_grids.__name__.replace('_', ' ')}",
+        partial(sampling, shape, make_grids, differentiate),
+        {"PyTorch": target},
+    )
+    for group, differentiate, target in [
+        ("grid_sample", False, 1.25),
+        ("grid_sample, value and both gradients", True, 1),
+    ]
+    for label, shape in SHAPES.items()
+    for make_grids in (rotations, random_points)
+] + [Workload("divisive normalisation", "16 × 224² × 3", divisive, {"fastest": 10})]

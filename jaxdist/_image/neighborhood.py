@@ -34,7 +34,8 @@ class Neighborhood:
         self._weight_inside = lax.expand_dims(inside, range(image.ndim - 3))
 
     def subtract_mean(self, x: jax.Array) -> jax.Array:
-        return x - self._sum(jnp.positive, x) / self._weight_inside
+        # Divided last, since XLA multiplies by the reciprocal, which would round the mean.
+        return (x * self._weight_inside - self._sum(jnp.positive, x)) / self._weight_inside
 
     def divide_by_spread(
         self, x: jax.Array, threshold: jax.Array, thresval: jax.Array
