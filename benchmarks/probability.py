@@ -1,3 +1,195 @@
-from benchmarks.workload import Workload
+"""Sampling, truncation and log-probabilities."""
 
-WORKLOADS: list[Workload] = []
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxdist
+from benchmarks.workload import Contest, Jitted, Plain, Workload
+
+VOCABULARY = 50304
+TOP_P = 0.9
+# `jax.random.categorical` makes noise for every draw and class: past this it needs gigabytes.
+MOST_NOISE = 2**25
+
+
+def random_logits(batch, classes, spread=1.0):
+    return spread * np.random.default_rng(0).standard_normal((batch, classes), np.float32)
+
+
+def same_distribution(logits, distinct=False):
+    """Return a check that two sets of draws have the same mean logit, to 5 standard errors."""
+
+    def check(ours, theirs):
+        drawn = [np.asarray(indices).reshape(len(logits), -1) for indices in (ours, theirs)]
+        assert drawn[0].shape == drawn[1].shape
+        if distinct:
+            assert all(np.diff(np.sort(indices)).all() for indices in drawn)
+        a, b = (np.take_along_axis(logits, indices, -1) for indices in drawn)
+        assert abs(a.mean() - b.mean()) <= 5 * np.sqrt((a.var() + b.var()) / a.size)
+
+    return check
+
+
+def sampling(batch, classes, draws, scale, *, replacement=True, from_logits=False):
+    if batch > 1:
+        batch *= scale
+    else:
+        classes, draws = classes * scale, draws * scale
+    logits = random_logits(batch, classes)
+    rows = logits if from_logits else np.exp(logits)
+    key = jax.random.key(0)
+
+    def ours(key, rows, like):
+        return jaxdist.multinomial(
+            key, rows, like.shape[0], replacement=replacement, from_logits=from_logits
+        )
+
+    def choice(key, row):
+        p = jax.nn.softmax(row) if from_logits else row
+        return jax.random.choice(key, classes, (draws,), replacement, p)
+
+    def categorical(key, logits):
+        return jax.random.categorical(key, logits, shape=(draws, batch), replace=replacement).T
+
+    def pytorch():
+        import torch
+
+        tensor = torch.from_numpy(rows)
+
+        def run(count):
+            weights = tensor.softmax(-1) if from_logits else tensor
+            return torch.multinomial(weights, count, replacement)[:, :draws]
+
+        # Asked for one draw, PyTorch makes noise for every class; for two, a cumulative sum.
+        return [Plain(functools.partial(run, count)) for count in {draws, max(draws, 2)}]
+
+    peers = {
+        "choice": lambda: Jitted(
+            lambda key, rows: jax.vmap(choice)(jax.random.split(key, batch), rows), [key, rows]
+        ),
+        "PyTorch": pytorch,
+    }
+    if logits.size * (draws if replacement else 1) <= MOST_NOISE:
+        peers["categorical"] = lambda: Jitted(categorical, [key, logits])
+    return Contest(
+        Jitted(ours, [key, rows, np.empty((draws, 0), np.float32)]),
+        peers,
+        same_distribution(logits, distinct=not replacement),
+        export_specs=[None, "b, k", "n, _"],
+        bandwidth_bound=classes >= 1000 * draws and replacement,
+    )
+
+
+def nucleus_sampling(scale):
+    logits = random_logits(64 * scale, VOCABULARY, spread=3.0)
+    key = jax.random.key(0)
+
+    def ours(key, logits):
+        return jaxdist.Categorical(logits=logits).truncate(top_p=TOP_P).sample(key)
+
+    def sort_in_jax(key, row):
+        probs = jax.nn.softmax(row)
+        descending = -jnp.sort(-probs, stable=False)
+        cut = descending[(descending.cumsum() < TOP_P).sum()]
+        return jax.random.choice(key, VOCABULARY, p=jnp.where(probs >= cut, probs, 0))
+
+    def pytorch():
+        import torch
+
+        def run():
+            probs, order = torch.from_numpy(logits).softmax(-1).sort(descending=True)
+            probs.masked_fill_(probs.cumsum(-1) - probs >= TOP_P, 0)
+            return order.gather(-1, torch.multinomial(probs, 2, True)[:, :1])
+
+        return Plain(run)
+
+    def batched(key, logits):
+        return jax.vmap(sort_in_jax)(jax.random.split(key, len(logits)), logits)
+
+    peers = {"JAX sort": lambda: Jitted(batched, [key, logits]), "PyTorch": pytorch}
+    return Contest(Jitted(ours, [key, logits]), peers, same_distribution(logits))
+
+
+def log_prob(labels_shape, batch, classes, scale, *, gradient):
+    logits = random_logits(batch * scale, classes)
+    labels = np.random.default_rng(1).integers(classes, size=(*labels_shape, len(logits)))
+    labels = labels.astype(np.int32)
+
+    def jitted(fn):
+        with_gradient = jax.value_and_grad(lambda logits, labels: fn(logits, labels).mean())
+        return Jitted(with_gradient if gradient else fn, [logits, labels])
+
+    def optax_():
+        import optax
+
+        loss = optax.softmax_cross_entropy_with_integer_labels
+        for _ in labels_shape:
+            loss = jax.vmap(loss, (None, 0))
+        return jitted(lambda logits, labels: -loss(logits, labels))
+
+    def distrax_():
+        import distrax
+
+        return jitted(lambda logits, labels: distrax.Categorical(logits=logits).log_prob(labels))
+
+    def numpyro_():
+        from numpyro.distributions import CategoricalLogits
+
+        return jitted(lambda logits, labels: CategoricalLogits(logits).log_prob(labels))
+
+    def pytorch():
+        import torch
+
+        tensor = torch.from_numpy(logits).requires_grad_(gradient)
+        index = torch.from_numpy(labels.T.copy()).long()
+
+        def run():
+            if labels_shape:
+                values = tensor.log_softmax(-1).gather(-1, index).T
+            else:
+                values = -torch.nn.functional.cross_entropy(tensor, index, reduction="none")
+            if not gradient:
+                return values
+            mean = values.mean()
+            return mean.detach(), *torch.autograd.grad(mean, tensor)
+
+        return Plain(run)
+
+    return Contest(
+        jitted(lambda logits, labels: jaxdist.Categorical(logits=logits).log_prob(labels)),
+        {"optax": optax_, "distrax": distrax_, "numpyro": numpyro_, "PyTorch": pytorch},
+        bandwidth_bound=not labels_shape,
+    )
+
+
+def sampling_row(group, sizes, target, **options):
+    label = "{} × {}, {} drawn".format(*sizes)
+    build = functools.partial(sampling, *sizes, **options)
+    return Workload(group, label, build, {"fastest": target, "exported": 0.67})
+
+
+def log_prob_row(label, sizes, gradient, **targets):
+    build = functools.partial(log_prob, *sizes, gradient=gradient)
+    return Workload("log_prob", label, build, {"fastest": 1, **targets})
+
+
+WORKLOADS = [
+    sampling_row("multinomial", (64, VOCABULARY, 1), 10),
+    sampling_row("multinomial", (1, 2**20, 256), 3),
+    sampling_row("multinomial", (1, 10**5, 10**5), 1),
+    sampling_row("multinomial", (256, 1024, 64), 1),
+    sampling_row("multinomial", (4096, 16, 1), 1),
+    sampling_row("multinomial from logits", (64, VOCABULARY, 1), 5, from_logits=True),
+    *(
+        sampling_row("multinomial without replacement", sizes, 1.5, replacement=False)
+        for sizes in [(64, VOCABULARY, 8), (1, 2**20, 256), (256, 1024, 64)]
+    ),
+    Workload("truncate, then sample", "64 × 50304, top_p 0.9", nucleus_sampling, {"fastest": 5}),
+    log_prob_row("512 × 50304, value", ((), 512, VOCABULARY), False),
+    log_prob_row("512 × 50304, gradient", ((), 512, VOCABULARY), True),
+    log_prob_row("1000 labels × 64 × 1000, value", ((1000,), 64, 1000), False, distrax=100),
+    log_prob_row("1000 labels × 64 × 1000, gradient", ((1000,), 64, 1000), True, distrax=100),
+]

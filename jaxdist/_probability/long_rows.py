@@ -12,11 +12,10 @@ import shape_poly
 from shape_poly import Dim
 
 Result = TypeVar("Result")
+Weigh = Callable[[jax.Array], jax.Array]
 
-# A tile of consecutive classes holds LANES interleaved groups, so one vector add serves them all.
 GROUP = 16
-LANES = 8
-TILE = GROUP * LANES
+LONGEST_PLAIN_SUM = 2048  # shorter rows give slices too short to pay for themselves
 
 
 def size_as_index(size: Dim) -> jax.Array:
@@ -33,36 +32,57 @@ def if_at_most(
     return then() if slack >= 0 else otherwise()
 
 
-def group_sums(weigh: Callable[[jax.Array], jax.Array], x: jax.Array, filler: float) -> jax.Array:
-    """Return the sums of `weigh(x)`, which is 0 at `filler` and never negative, over each group."""
-    *batch, size = x.shape
-    tiles = (size + TILE - 1) // TILE
-    padding = [(0, 0, 0)] * len(batch) + [(0, TILE * tiles - size, 0)]
-    weights = weigh(lax.pad(x, np.array(filler, x.dtype), padding))
-    # Before a plain sum, XLA on CPU writes all the weights to memory. The `abs` keeps them fused.
-    sums = lax.reduce(
-        weights.reshape(*batch, tiles, GROUP, LANES),
-        np.zeros((), weights.dtype),
-        lambda a, b: a + lax.abs(b),
-        (len(batch) + 1,),
+def each_row(fn: Callable[..., Result], batch_rank: int) -> Callable[..., Result]:
+    for _ in range(batch_rank):
+        fn = jax.vmap(fn)
+    return fn
+
+
+def group_sums(weigh: Weigh, x: jax.Array, filler: float) -> jax.Array:
+    """Return `n = ceil(K / 16)` sums of `weigh(x)`: sum `i` is over the classes `i, i + n, …`.
+
+    `weigh` is never negative, and 0 at `filler`.
+    """
+    n = (x.shape[-1] + GROUP - 1) // GROUP
+    padded = pad(x, GROUP * n, filler)
+    return _add(
+        [weigh(lax.slice_in_dim(padded, i * n, (i + 1) * n, axis=-1)) for i in range(GROUP)]
     )
-    return sums.reshape(*batch, tiles * LANES)
 
 
-def member_index(group: jax.Array, member: jax.Array) -> jax.Array:
-    """Return where along the row a member of one of `group_sums`'s groups lies."""
-    lane = group & (LANES - 1)
-    return (group - lane) * GROUP + member * LANES + lane
+def row_sum(weigh: Weigh, x: jax.Array) -> jax.Array:
+    """Return the sum of `weigh(x)` over the last axis, which is kept.
 
+    On CPU, XLA writes all of `weigh(x)` to memory before it sums, unless slices are added first.
+    Those of `group_sums` are faster, but only strided ones leave a sharded row where it is.
+    """
 
-def row_sum(weigh: Callable[[jax.Array], jax.Array], x: jax.Array, filler: float) -> jax.Array:
-    """Return the sum of `weigh(x)` over the last axis, which is kept. See `group_sums`."""
+    def plain(x: jax.Array) -> jax.Array:
+        return weigh(x).sum(-1, keepdims=True)
+
+    def in_slices(x: jax.Array) -> jax.Array:
+        size = jax.core.max_dim(x.shape[-1], GROUP)  # for an export, which cannot tell it is long
+        x, end = pad(x, size, 0), size // GROUP * GROUP
+        sums = _add([weigh(lax.slice_in_dim(x, i, end, GROUP, axis=-1)) for i in range(GROUP)])
+        return sums.sum(-1, keepdims=True) + plain(lax.slice_in_dim(x, end, size, axis=-1))
+
     return if_at_most(
         x.shape[-1],
-        2 * TILE,
-        lambda: weigh(x).sum(-1, keepdims=True),
-        lambda: group_sums(weigh, x, filler).sum(-1, keepdims=True),
+        LONGEST_PLAIN_SUM,
+        lambda: plain(x),
+        lambda: lax.platform_dependent(x, cpu=in_slices, default=plain),
     )
+
+
+def pad(x: jax.Array, size: Dim, filler: float) -> jax.Array:
+    padding = [(0, 0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1], 0)]
+    return lax.pad(x, np.array(filler, x.dtype), padding)
+
+
+def _add(terms: list[jax.Array]) -> jax.Array:
+    total = sum(terms[1:], terms[0])
+    # This changes no value, but stops XLA from moving the additions into a sum that follows.
+    return jnp.where(total < 0, 0, total)
 
 
 def take(rows: jax.Array, index: jax.Array) -> jax.Array:

@@ -1,10 +1,13 @@
 """The probability of given classes, the distribution function, and its inverse."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import shape_poly
 from jaxdist._dtypes import is_floating
 from jaxdist._probability.long_rows import count_passed, size_as_index, take
 from jaxdist._probability.rows import Normalized, rowwise
@@ -15,18 +18,12 @@ LARGEST_INDEX = 2**31 - 128  # the largest float32 that int32 holds
 
 @rowwise()
 def log_prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    index = _as_index(value)
-    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
-    result = jnp.where(inside, rows.log_probs(take(rows.entries, index)), -jnp.inf)
-    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+    return _look_up(rows, value, rows.log_probs, outside=-jnp.inf)
 
 
 @rowwise()
 def prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    index = _as_index(value)
-    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
-    result = jnp.where(inside, rows.probs(take(rows.entries, index)), 0)
-    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+    return _look_up(rows, value, rows.probs, outside=0.0)
 
 
 @rowwise()
@@ -51,10 +48,23 @@ def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
     return jnp.where(rows.good & (q >= 0) & (q <= 1), index, -1)
 
 
+def _look_up(
+    rows: Normalized, value: jax.Array, normalize: Callable[[jax.Array], jax.Array], outside: float
+) -> jax.Array:
+    index = _as_index(value)
+    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
+    if shape_poly.decide(index.size, ">=", rows.entries.size):  # normalise whichever are fewer
+        result = take(normalize(rows.entries), index)
+    else:
+        result = normalize(take(rows.entries, index))
+    result = jnp.where(inside, result, outside)
+    return rows.result(result + jnp.where(jnp.isnan(value), jnp.nan, 0))
+
+
 def _as_index(value: jax.Array) -> jax.Array:
     """Truncate towards zero to an int32 without wrapping around."""
     if is_floating(value.dtype):
-        value = jnp.clip(widen(value), -1, LARGEST_INDEX)
+        value = jnp.where(value > -1, jnp.minimum(widen(value), LARGEST_INDEX), -1)
     elif not np.can_cast(value.dtype, np.int32):
         value = jnp.clip(value, max(-1, jnp.iinfo(value.dtype).min), LARGEST_INDEX)
     return value.astype(np.int32)

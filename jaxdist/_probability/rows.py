@@ -14,7 +14,6 @@ from jaxdist._checks import as_array, known_true
 from jaxdist._dtypes import floating_dtype
 from jaxdist._probability.long_rows import row_sum
 from jaxdist._probability.weights import (
-    impossible,
     is_good_total,
     log_relative_weights,
     relative_weights,
@@ -68,7 +67,7 @@ class Normalized:
         constant = lax.stop_gradient(rows.entries)
         peak = constant.max(-1, keepdims=True)
         weigh = functools.partial(relative_weights, peak=peak, from_logits=self.from_logits)
-        total = row_sum(weigh, constant, impossible(self.from_logits))
+        total = row_sum(weigh, constant)
         self.good = is_good_total(total)
         self.peak = self._harmless(peak)
         self.total = _as_sum_of(
@@ -93,7 +92,7 @@ class Normalized:
 
     def result(self, values: jax.Array) -> jax.Array:
         """Return floats in the dtype of the entries, and NaN in bad rows."""
-        return jnp.where(self.good, values, jnp.nan).astype(self.entries.dtype)
+        return (values + jnp.where(self.good, 0, jnp.nan)).astype(self.entries.dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

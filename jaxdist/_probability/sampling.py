@@ -11,6 +11,7 @@ from jax import lax
 import shape_poly
 from jaxdist._checks import ArrayLike, as_flag, as_size, describe, known_true
 from jaxdist._probability import with_replacement, without_replacement
+from jaxdist._probability.long_rows import each_row
 from jaxdist._probability.rows import Rows, as_rows, require_good_values
 from jaxdist._sharding import partitioned, spec_of
 from shape_poly import Dim
@@ -112,9 +113,9 @@ def _draw(key: jax.Array, rows: Rows, num_draws: Dim, replacement: bool) -> jax.
     batch = rows.entries.shape[:-1]
     if shape_poly.symbolic_equal_one_of_dim(0, (*batch, num_draws)):
         return jnp.zeros_like(rows.entries, np.int32, shape=(*batch, num_draws))
-    independent = replacement or shape_poly.symbolic_equal_dim(num_draws, 1)
-    method = with_replacement if independent else without_replacement
-    draw = functools.partial(method.draw, num_draws=num_draws, from_logits=rows.from_logits)
-    for _ in batch:
-        draw = jax.vmap(draw)
-    return draw(jax.random.split(key, batch) if batch else key, lax.stop_gradient(rows.entries))
+    keys = jax.random.split(key, batch) if batch else key
+    entries, from_logits = lax.stop_gradient(rows.entries), rows.from_logits
+    if not replacement and not shape_poly.symbolic_equal_dim(num_draws, 1):
+        return without_replacement.draw(keys, entries, num_draws, from_logits)
+    draw = functools.partial(with_replacement.draw, num_draws=num_draws, from_logits=from_logits)
+    return each_row(draw, len(batch))(keys, entries)

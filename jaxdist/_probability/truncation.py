@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._probability.long_rows import row_sum
+from jaxdist._probability.long_rows import group_sums
 from jaxdist._probability.rows import Normalized, rowwise
 from jaxdist._probability.weights import bits_of, impossible, relative_weights
 
@@ -37,7 +37,7 @@ def _among_top_k(entries: jax.Array, k: jax.Array) -> jax.Array:
         def reaches(x: jax.Array) -> jax.Array:
             return (_rank(x) >= threshold).astype(np.int32)
 
-        return row_sum(reaches, entries, -np.inf)
+        return group_sums(reaches, entries, -np.inf).sum(-1, np.int32, keepdims=True)
 
     ranks = _rank(entries)
     width = 8 * ranks.dtype.itemsize
@@ -46,7 +46,9 @@ def _among_top_k(entries: jax.Array, k: jax.Array) -> jax.Array:
 
 def _in_nucleus(weights: jax.Array, top_p: jax.Array) -> jax.Array:
     def mass_from(threshold: jax.Array) -> jax.Array:
-        return row_sum(lambda x: jnp.where(bits_of(x) >= threshold, x, 0), weights, 0.0)
+        return group_sums(lambda x: jnp.where(bits_of(x) >= threshold, x, 0), weights, 0.0).sum(
+            -1, keepdims=True
+        )
 
     bits = bits_of(weights)
     # Never 0, so that the most likely class stays.

@@ -3,6 +3,7 @@
 XLA treats subnormal floats as zero on CPU and TPU, so these functions look at the bits.
 """
 
+import functools
 import math
 
 import jax
@@ -36,6 +37,7 @@ def is_good_total(total: jax.Array) -> jax.Array:
     return (total > 0) & (total < math.inf)
 
 
+@functools.partial(jax.jit, static_argnames="from_logits")  # traced once for all slices of a row
 def relative_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
     """Return weights in proportion to `x`, a part of a row whose largest entry is `peak`.
 

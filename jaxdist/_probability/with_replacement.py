@@ -5,6 +5,7 @@ searched through its cumulative sums, and each fold is then undone by choosing o
 group. Every level has its own random bits.
 """
 
+from collections.abc import Callable
 from itertools import accumulate
 
 import jax
@@ -17,45 +18,54 @@ from jaxdist._probability.long_rows import (
     count_passed,
     group_sums,
     if_at_most,
-    member_index,
+    pad,
+    size_as_index,
 )
 from jaxdist._probability.weights import impossible, is_good_total, relative_weights
 from shape_poly import Dim
 
+Method = Callable[[jax.Array, jax.Array], jax.Array]
+
 MAX_SEARCHED = 2**17  # leaves an average class 14 of the 31 bits of the cumulative sums
-MAX_FOLDS = 4  # brings any int32 length down to that
+MAX_FOLDS = 2  # after these, the search costs little beside one pass over the row
 
 
 def draw(key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
     """Return `num_draws` indices into `row`, all -1 if it holds a bad value."""
     peak = row.max()
-    # A fold saves the cumulative sum of most classes, and costs each draw as much as 8 of those.
-    longest_searched = jax.core.min_dim(8 * num_draws + 256, MAX_SEARCHED)
+    # A fold saves the cumulative sum of most classes, and costs each draw as much as 4 of those.
+    longest_searched = jax.core.min_dim(4 * num_draws + 2 * GROUP, MAX_SEARCHED)
 
     def descend(level: jax.Array, depth: int) -> tuple[jax.Array, jax.Array]:
         """Return indices into `level`, and random bits for the `depth` levels below it."""
-        filler = impossible(from_logits and not depth)
+        (size,), filler = level.shape, impossible(from_logits and not depth)
 
         def weigh(entries: jax.Array) -> jax.Array:
             return entries if depth else relative_weights(entries, peak, from_logits)
 
-        def search() -> tuple[jax.Array, jax.Array]:
+        def at_top(method: Method) -> tuple[jax.Array, jax.Array]:
             weights = weigh(level)
             bits = random_bits(key, (depth + 1, num_draws), weights.dtype)
-            return _search(weights, bits[depth]), bits[:depth]
+            good = is_good_total(weights.sum())
+            return jnp.where(good, method(weights, bits[depth]), -1), bits[:depth]
 
         def fold() -> tuple[jax.Array, jax.Array]:
-            group, bits = descend(group_sums(weigh, level, filler), depth + 1)
-            members = member_index(group[None], lax.iota(np.int32, GROUP)[:, None])
+            sums = group_sums(weigh, level, filler)
+            group, bits = descend(sums, depth + 1)
+            stride = size_as_index(sums.shape[0])
+            members = group[None] + stride * lax.iota(np.int32, GROUP)[:, None]
             entries = level.at[members].get(
                 mode="fill", fill_value=filler, wrap_negative_indices=False
             )
-            index = member_index(group, _choose(weigh(entries), bits[depth]))
+            index = group + stride * _choose(weigh(entries), bits[depth])
             return jnp.where(group < 0, -1, index), bits[:depth]
 
+        def search_or_fold() -> tuple[jax.Array, jax.Array]:
+            return if_at_most(size, longest_searched, lambda: at_top(_search), fold)
+
         if depth == MAX_FOLDS:
-            return search()
-        return if_at_most(level.shape[0], longest_searched, search, fold)
+            return at_top(_search)
+        return if_at_most(size, GROUP, lambda: at_top(_choose_in_row), search_or_fold)
 
     return descend(row, 0)[0]
 
@@ -66,7 +76,7 @@ def random_bits(key: jax.Array, shape: tuple[Dim, ...], dtype: np.dtype) -> jax.
 
 
 def _search(weights: jax.Array, bits: jax.Array) -> jax.Array:
-    """Invert the distribution function at random `bits`, or return -1 for bad weights.
+    """Invert the distribution function at random `bits`.
 
     XLA's cumulative sums of floats can move at a zero weight, so these are of integers.
     """
@@ -78,8 +88,7 @@ def _search(weights: jax.Array, bits: jax.Array) -> jax.Array:
     dither = (golden_ratio_steps >> 16).astype(total.dtype) / 2**16
     cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), dtype=bits.dtype)
     target = _multiply_high(bits, cumulative[-1])
-    index = count_passed(cumulative, lambda sums: sums <= target)
-    return jnp.where(is_good_total(total), index, -1)
+    return count_passed(cumulative, lambda sums: sums <= target)
 
 
 def _multiply_high(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -87,6 +96,10 @@ def _multiply_high(a: jax.Array, b: jax.Array) -> jax.Array:
     half = 4 * a.dtype.itemsize
     (a_high, a_low), (b_high, b_low) = ((x >> half, x & (2**half - 1)) for x in (a, b))
     return a_high * b_high + (a_high * b_low >> half) + (a_low * b_high >> half)
+
+
+def _choose_in_row(weights: jax.Array, bits: jax.Array) -> jax.Array:
+    return _choose(pad(weights, GROUP, 0), bits)
 
 
 def _choose(weights: jax.Array, bits: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ be slow (most classes are wanted, or each outweighs all that follow), a sort by 
 logits orders the rest. `lax.top_k` is of no use: it gathers a sharded batch.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,89 +15,112 @@ import numpy as np
 from jax import lax
 
 from jaxdist._probability import with_replacement
-from jaxdist._probability.long_rows import if_at_most, size_as_index, take
-from jaxdist._probability.rows import Normalized, Rows
-from jaxdist._probability.weights import impossible, is_possible, widen
+from jaxdist._probability.long_rows import each_row, if_at_most, size_as_index, take
+from jaxdist._probability.weights import (
+    impossible,
+    is_good_total,
+    is_possible,
+    log_relative_weights,
+    relative_weights,
+    widen,
+)
 from shape_poly import Dim
 
-NEVER = np.iinfo(np.int32).max
-MAX_ROUNDS = 32
+MAX_TRIES = 2**24  # float32 counts this far
+FAILED = np.iinfo(np.int32).max
 
 
 class Progress(NamedTuple):
-    rounds: jax.Array
-    found: jax.Array  # distinct classes so far, or NEVER once the row is known to be bad
-    chosen: jax.Array
-    first_drawn: jax.Array  # for each class, the number of the draw that found it, or NEVER
+    key: jax.Array
+    found: jax.Array  # how many distinct classes so far, or FAILED
+    chosen: jax.Array  # those classes, in order
+    left: jax.Array  # the row, with those classes made impossible
 
 
-def draw(key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
-    """Return `num_draws` distinct indices in the order drawn, all -1 if there are not so many."""
-    return if_at_most(
-        3 * num_draws,
-        row.shape[0],
-        lambda: _draw_in_rounds(key, row, num_draws, from_logits),
-        lambda: _draw_by_sorting(
-            key, row, jnp.full_like(row, NEVER, np.int32), num_draws, from_logits
-        ),
-    )
+def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
+    """Return `num_draws` distinct indices for each row, all -1 if there are not so many.
 
+    The loops are around the whole batch, where their state is updated in place. A step leaves the
+    result of a finished row as it is, so no row depends on another.
+    """
+    one_round = each_row(functools.partial(_one_round, from_logits=from_logits), keys.ndim)
+    sort_rest = each_row(functools.partial(_sort_rest, from_logits=from_logits), keys.ndim)
 
-def _draw_in_rounds(key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
-    # With the second term, the draws of a round cost about as much as its pass over the row.
-    per_round = num_draws + num_draws // 2 + row.shape[0] // 512 + 1
-    wanted = size_as_index(num_draws)
+    # A sort costs about 300 passes over the row, and a try about 64 classes of a pass. Rounds may
+    # take the time of three sorts.
+    size = rows.shape[-1]
+    max_rounds = 1024 // (1 + num_draws // (size // 96 + 1))
 
-    def one_round(state: Progress) -> Progress:
-        left = jnp.where(state.first_drawn == NEVER, row, impossible(from_logits))
-        round_key = jax.random.fold_in(key, state.rounds)
-        drawn = with_replacement.draw(round_key, left, per_round, from_logits)
-        number = state.found + lax.iota(np.int32, per_round)
-        first_drawn = state.first_drawn.at[drawn].min(number, mode="clip")
-        is_new = take(first_drawn, drawn) == number
-        count = state.found + jnp.cumsum(is_new, dtype=np.int32)
-        chosen = state.chosen.at[jnp.where(is_new, count - 1, wanted)].set(drawn, mode="drop")
-        return Progress(
-            state.rounds + 1, jnp.where(drawn[0] < 0, NEVER, count[-1]), chosen, first_drawn
-        )
+    def unfinished(state: Progress) -> jax.Array:
+        return (state.found < size_as_index(num_draws)).any()
 
     def finish(state: Progress) -> Progress:
-        rank = jnp.full_like(state.first_drawn, NEVER)
-        rank = rank.at[state.chosen].set(
-            lax.iota(np.int32, num_draws), mode="drop", wrap_negative_indices=False
+        # `vmap` runs both branches of a `cond`, and XLA hoists work out of a loop: so use both.
+        return lax.while_loop(
+            unfinished, lambda s: lax.cond(unfinished(s), sort_rest, lambda s: s, s), state
         )
-        chosen = _draw_by_sorting(
-            jax.random.fold_in(key, MAX_ROUNDS), row, rank, num_draws, from_logits
-        )
-        return state._replace(found=jnp.full_like(state.found, wanted), chosen=chosen)
 
-    # Under shard_map, a loop's state has to vary over the devices that the key and the row do.
-    zero = jnp.zeros_like(jax.random.key_data(key).astype(row.dtype).sum() + row[0], np.int32)
-    state = Progress(zero, zero, jnp.full(num_draws, zero - 1), jnp.full(row.shape, zero + NEVER))
-    state = lax.while_loop(lambda s: (s.found < wanted) & (s.rounds < MAX_ROUNDS), one_round, state)
-    state = if_at_most(
-        num_draws,
-        MAX_ROUNDS,  # every round finds a class
-        lambda: state,
-        # A loop of at most one pass, because `vmap` would run both branches of a `cond`.
-        lambda: lax.while_loop(lambda s: s.found < wanted, finish, state),
+    def in_rounds() -> Progress:
+        _, state = lax.while_loop(
+            lambda carry: (carry[0] < size_as_index(max_rounds)) & unfinished(carry[1]),
+            lambda carry: (carry[0] + 1, one_round(carry[1])),
+            (0, start),
+        )
+        # Every round finds a class, so few draws never need the sort.
+        return if_at_most(num_draws, max_rounds, lambda: state, lambda: finish(state))
+
+    start = each_row(functools.partial(_start, num_draws=num_draws), keys.ndim)(keys, rows)
+    end = if_at_most(2 * num_draws, size, in_rounds, lambda: sort_rest(start))
+    return jnp.where(end.found[..., None] == FAILED, -1, end.chosen)
+
+
+def _start(key: jax.Array, row: jax.Array, num_draws: Dim) -> Progress:
+    # Under shard_map, the state has to vary over the devices that the key and the row do.
+    zero = jnp.zeros_like(jax.random.key_data(key)[0].astype(row.dtype) + row[0], np.int32)
+    return Progress(key, zero, jnp.full(num_draws, zero), jnp.where(zero == 0, widen(row), 0))
+
+
+def _one_round(state: Progress, from_logits: bool) -> Progress:
+    (num_draws,), (size,) = state.chosen.shape, state.left.shape
+    # Spare draws save rounds. Those of the last term cost less than the passes over the row.
+    num_tries = jax.core.min_dim(num_draws + num_draws // 2 + size // 2048, MAX_TRIES)
+    next_key, key = jax.random.split(state.key)
+    drawn = with_replacement.draw(key, state.left, num_tries, from_logits)
+    # The entries of the drawn classes are spent, so they serve to find each one's first draw.
+    turn = lax.iota(state.left.dtype, num_tries)
+    left = state.left.at[drawn].set(jnp.inf, mode="clip").at[drawn].min(turn, mode="clip")
+    is_new = take(left, drawn) == turn
+    left = left.at[jnp.where(is_new, drawn, size_as_index(size))].set(
+        impossible(from_logits), mode="drop"
     )
-    return jnp.where(state.found == NEVER, -1, state.chosen)
+    found = state.found + jnp.cumsum(is_new, dtype=np.int32)
+    wanted = size_as_index(num_draws)
+    chosen = state.chosen.at[jnp.where(is_new, found - 1, wanted)].set(drawn, mode="drop")
+    found = jnp.where(drawn[0] < 0, FAILED, found[-1])
+    return Progress(next_key, jnp.where(state.found < wanted, found, state.found), chosen, left)
 
 
-def _draw_by_sorting(
-    key: jax.Array, row: jax.Array, rank: jax.Array, num_draws: Dim, from_logits: bool
-) -> jax.Array:
-    """Return the classes that have a `rank` in that order, and then draws from the others."""
-    normalized = Normalized(Rows(row, from_logits))
-    logits = widen(row) if from_logits else normalized.log_probs(row)
-    possible = is_possible(row, from_logits)
-    noise = gumbel(key, row.shape, logits.dtype)
+def _sort_rest(state: Progress, from_logits: bool) -> Progress:
+    (num_draws,) = state.chosen.shape
+    order, available = _random_order(state.key, state.left, from_logits)
+    place = lax.iota(np.int32, num_draws) - state.found
+    wanted = size_as_index(num_draws)
+    found = jnp.where(available < wanted - state.found, FAILED, jnp.maximum(state.found, wanted))
+    return state._replace(
+        found=found, chosen=jnp.where(place < 0, state.chosen, take(order, place))
+    )
+
+
+def _random_order(key: jax.Array, row: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.Array]:
+    """Return all classes in the order of drawing, and how many can be drawn: none of a bad row."""
+    peak = row.max()
+    logits = row if from_logits else log_relative_weights(row, peak, from_logits)
+    noise = gumbel(key, row.shape, row.dtype)
     score = logits + noise
-    lost = noise - (score - logits)  # all the noise, next to a logit such as -1e9
-    order = lax.sort((rank, -score, -lost, lax.iota(np.int32, row.shape[0])), num_keys=3)[-1]
-    enough = possible.sum(dtype=np.int32) >= size_as_index(num_draws)
-    return jnp.where(normalized.good & enough, take(order, lax.iota(np.int32, num_draws)), -1)
+    lost = noise - (score - logits)  # all of the noise, next to a logit such as -1e9
+    order = lax.sort((-score, -lost, lax.iota(np.int32, row.shape[0])), num_keys=2)[-1]
+    good = is_good_total(relative_weights(row, peak, from_logits).sum())
+    return order, jnp.where(good, is_possible(row, from_logits).sum(dtype=np.int32), 0)
 
 
 def gumbel(key: jax.Array, shape: tuple[Dim, ...], dtype: np.dtype) -> jax.Array:
