@@ -114,7 +114,7 @@ def nucleus_sampling(scale):
 
 
 def log_prob(labels_shape, batch, classes, scale, *, gradient):
-    logits = random_logits(batch * scale, classes)
+    logits = np.tile(random_logits(batch, classes), (scale, 1))
     labels = np.random.default_rng(1).integers(classes, size=(*labels_shape, len(logits)))
     labels = labels.astype(np.int32)
 

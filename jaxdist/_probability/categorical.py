@@ -1,7 +1,7 @@
 """The categorical distribution: its arguments are checked here and computed on elsewhere."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -27,14 +27,8 @@ from shape_poly import Dim
 SampleShape = Dim | Sequence[Dim] | None
 
 
-@jax.tree_util.register_pytree_node_class
 class Categorical:
     """A batch of distributions over the classes `0, …, K - 1`.
-
-    >>> import jaxdist
-    >>> policy = jaxdist.Categorical(probs=[1, 3, 0])
-    >>> policy.prob([0, 1, 2]).tolist()
-    [0.25, 0.75, 0.0]
 
     It is an immutable pytree, so it passes through `jit`, `vmap` and `scan`. A masked class (a
     logit of `-inf` or a probability of 0) leaves values and derivatives finite. Floating results
@@ -47,6 +41,12 @@ class Categorical:
     Raises:
         ValueError: If a row has a negative, NaN or infinite weight, or no positive one. When
             traced, every result for such a row is NaN, or -1 for a class, instead.
+
+    Examples:
+        >>> import jaxdist
+        >>> policy = jaxdist.Categorical(probs=[1, 3, 0])
+        >>> policy.prob([0, 1, 2]).tolist()
+        [0.25, 0.75, 0.0]
     """
 
     __slots__ = ("_rows",)
@@ -171,10 +171,6 @@ class Categorical:
     ) -> "Categorical":
         """Return the distribution with its unlikely classes masked.
 
-        >>> import jaxdist
-        >>> jaxdist.Categorical(probs=[6, 1, 2, 1]).truncate(top_p=0.7).probs.tolist()
-        [0.75, 0.0, 0.25, 0.0]
-
         The cuts apply in the order below, each to what the one before left, renormalised. Ties at
         a cut are kept, and so is the most likely class. `top_p` and `min_p` are from 0 to 1, may
         be traced, and broadcast against the batch.
@@ -183,6 +179,11 @@ class Categorical:
             top_k: Keep this many of the most likely classes.
             top_p: Keep the fewest most likely classes whose probabilities add up to this.
             min_p: Keep the classes at least this many times as likely as the most likely one.
+
+        Examples:
+            >>> import jaxdist
+            >>> jaxdist.Categorical(probs=[6, 1, 2, 1]).truncate(top_p=0.7).probs.tolist()
+            [0.75, 0.0, 0.25, 0.0]
         """
         function = "Categorical.truncate"
         count = None
@@ -194,7 +195,7 @@ class Categorical:
         if nucleus is not None and floor is not None:
             broadcast_shape(function, top_p=nucleus.shape, min_p=floor.shape)
         entries = truncate(self._rows, count, nucleus, floor)
-        return self.tree_unflatten(self._rows.from_logits, [entries])
+        return _unflatten(self._rows.from_logits, [entries])
 
     def _per_row(self, method: str, name: str, value: ArrayLike) -> jax.Array:
         array = as_array(f"Categorical.{method}", name, value)
@@ -226,17 +227,8 @@ class Categorical:
         function = f"Categorical.{method}"
         return sample(as_key(function, key), self._rows, _as_sample_shape(function, sample_shape))
 
-    def tree_flatten(self) -> tuple[tuple[jax.Array], bool]:
-        return (self._rows.entries,), self._rows.from_logits
-
-    @classmethod
-    def tree_unflatten(cls, from_logits: bool, leaves: Sequence[Any]) -> "Categorical":
-        distribution = object.__new__(cls)  # unchecked: JAX also passes leaves that are no arrays
-        object.__setattr__(distribution, "_rows", Rows(leaves[0], from_logits))
-        return distribution
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.tree_unflatten, self.tree_flatten()[::-1]
+        return _unflatten, (self._rows.from_logits, [self._rows.entries])
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"Categorical is immutable. Make a new one to change `{name}`.")
@@ -248,9 +240,29 @@ class Categorical:
         if not (hasattr(entries, "shape") and hasattr(entries, "dtype") and entries.shape):
             return f"Categorical({name}={entries!r})"
         return (
-            f"Categorical({name}={entries.dtype}[...], batch_shape={self.batch_shape}, "
-            f"num_categories={self.num_categories})"
+            f"Categorical({name}={entries.dtype}{list(entries.shape)}, "
+            f"batch_shape={self.batch_shape}, num_categories={self.num_categories})"
         )
+
+
+def _flatten(distribution: Categorical) -> tuple[list[jax.Array], bool]:
+    return [distribution._rows.entries], distribution._rows.from_logits
+
+
+def _unflatten(from_logits: bool, leaves: Iterable[Any]) -> Categorical:
+    (entries,) = leaves  # unchecked: JAX also passes leaves that are not arrays
+    distribution = object.__new__(Categorical)
+    object.__setattr__(distribution, "_rows", Rows(entries, from_logits))
+    return distribution
+
+
+jax.tree_util.register_pytree_node(Categorical, _flatten, _unflatten)
+jax.export.register_pytree_node_serialization(
+    Categorical,
+    serialized_name="jaxdist.Categorical",
+    serialize_auxdata=lambda from_logits: bytes([from_logits]),
+    deserialize_auxdata=any,
+)
 
 
 def _as_sample_shape(function: str, sample_shape: SampleShape) -> tuple[Dim, ...]:

@@ -34,7 +34,8 @@ def relaxed_sample(
 
 def _softmax(scores: jax.Array, temperature: jax.Array) -> jax.Array:
     gaps = scores - lax.stop_gradient(scores.max(-1, keepdims=True))
-    # A class whose weight comes to zero would put 0 * inf into the temperature's gradient.
-    counted = jnp.exp(gaps / temperature) > 0
-    weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) / temperature), 0)
+    # Dividing by a tiny temperature, or a class of no weight, would put 0 * inf in its gradient.
+    sharpness = jnp.exp(-jnp.log(temperature))
+    counted = jnp.exp(gaps * sharpness) > 0
+    weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) * sharpness), 0)
     return weights / weights.sum(-1, keepdims=True)

@@ -27,10 +27,6 @@ def multinomial(
 ) -> jax.Array:
     """Draw class indices in proportion to their weights.
 
-    >>> import jax, jaxdist
-    >>> jaxdist.multinomial(jax.random.key(0), [[0, 5, 0], [0, 0, 2]], 3).tolist()
-    [[1, 1, 1], [2, 2, 2]]
-
     A zero weight is never drawn. In float32 each class is drawn with its probability to within
     about 2⁻²³, at any scale of the weights and any number of classes. Row `i` of a batch is drawn
     with `jax.random.split(key, batch)[i]`. The draws for a key may change between releases.
@@ -48,6 +44,11 @@ def multinomial(
     Raises:
         ValueError: If a row has a negative, NaN or infinite weight, no positive weight, or too few
             for draws without replacement. When traced, such a row gives -1 throughout instead.
+
+    Examples:
+        >>> import jax, jaxdist
+        >>> jaxdist.multinomial(jax.random.key(0), [[0, 5, 0], [0, 0, 2]], 3).tolist()
+        [[1, 1, 1], [2, 2, 2]]
     """
     key = as_key("multinomial", key)
     from_logits = as_flag("multinomial", "from_logits", from_logits)

@@ -18,13 +18,14 @@ EPS = float(np.finfo(np.float32).eps)
 def prob2logit(prob: ArrayLike, binary: bool = True) -> jax.Array:
     """Return the logits of probabilities, finite even at 0 and 1.
 
-    >>> import jaxdist
-    >>> [round(logit, 2) for logit in jaxdist.prob2logit([0, 0.5, 0.75]).tolist()]
-    [-15.94, 0.0, 1.1]
-
     Args:
         prob: Probabilities. They are clipped to `[eps, 1 - eps]`, with float32's `eps`.
         binary: If true, the result is `log(p / (1 - p))`; if false, `log(p)`.
+
+    Examples:
+        >>> import jaxdist
+        >>> [round(logit, 2) for logit in jaxdist.prob2logit([0, 0.5, 0.75]).tolist()]
+        [-15.94, 0.0, 1.1]
     """
     prob = as_array("prob2logit", "prob", prob)
     return _prob2logit(prob, as_flag("prob2logit", "binary", binary))
@@ -40,14 +41,15 @@ def _prob2logit(prob: jax.Array, binary: bool) -> jax.Array:
 def logit2prob(logit: ArrayLike, binary: bool = True) -> jax.Array:
     """Return the probabilities that logits stand for.
 
-    >>> import jaxdist
-    >>> jaxdist.logit2prob([0, 0, float("-inf")], binary=False).tolist()
-    [0.5, 0.5, 0.0]
-
     Args:
         logit: Logits.
         binary: If true, the result is the sigmoid of each element. If false, it is the softmax
             over the last axis, `Categorical(logits=logit).probs`.
+
+    Examples:
+        >>> import jaxdist
+        >>> jaxdist.logit2prob([0, 0, float("-inf")], binary=False).tolist()
+        [0.5, 0.5, 0.0]
     """
     if as_flag("logit2prob", "binary", binary):
         return _sigmoid(as_array("logit2prob", "logit", logit))
@@ -65,9 +67,10 @@ def _sigmoid(logit: jax.Array) -> jax.Array:
 def sum_right_most(x: ArrayLike, ndim: int) -> jax.Array:
     """Return the sum over the last `ndim` axes, such as the axes of one event.
 
-    >>> import jaxdist
-    >>> jaxdist.sum_right_most([[1, 2], [3, 4]], 1).tolist()
-    [3, 7]
+    Examples:
+        >>> import jaxdist
+        >>> jaxdist.sum_right_most([[1, 2], [3, 4]], 1).tolist()
+        [3, 7]
     """
     x, ndim = as_array("sum_right_most", "x", x), as_int("sum_right_most", "ndim", ndim)
     if not 0 <= ndim <= x.ndim:
@@ -87,15 +90,16 @@ def _sum_right_most(x: jax.Array, ndim: int) -> jax.Array:
 def constraint_check(condition: ArrayLike, message: str) -> jax.Array:
     """Return 1.0 if every element of `condition` is true, as a factor to multiply a result by.
 
-    >>> import jax, jaxdist
-    >>> checked = lambda x: x * jaxdist.constraint_check(x > 0, "x must be positive")
-    >>> float(checked(2.0)), float(jax.jit(checked)(-2.0))
-    (2.0, nan)
-
     The factor is weakly typed, so the product keeps its dtype.
 
     Raises:
         ValueError: With `message`, if an element is false. When traced, the result is NaN instead.
+
+    Examples:
+        >>> import jax, jaxdist
+        >>> checked = lambda x: x * jaxdist.constraint_check(x > 0, "x must be positive")
+        >>> float(checked(2.0)), float(jax.jit(checked)(-2.0))
+        (2.0, nan)
     """
     with jax.ensure_compile_time_eval():
         factor, violated = _check(as_array("constraint_check", "condition", condition))

@@ -1,0 +1,328 @@
+import copy
+import pickle
+import re
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+from jaxdist import Categorical
+
+INF = np.inf
+
+
+def of_logits(logits):
+    return Categorical(logits=logits)
+
+
+def of_probs(probs):
+    return Categorical(probs=probs)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def test_entropy_with_a_masked_class():
+    value, gradient = jax.value_and_grad(lambda x: of_logits(x).entropy())(floats(0, 0, -INF))
+    assert_allclose(value, np.log(2), rtol=1e-6)
+    assert_allclose(gradient, 0, atol=1e-7)
+
+
+def test_kl_divergence_with_masked_and_unlikely_classes():
+    kl = jax.value_and_grad(lambda p, q: of_logits(p).kl_divergence(of_logits(q)))
+    value, gradient = kl(floats(0, 0, -INF), floats(0, 1, -INF))
+    assert_allclose(value, 0.1201145, rtol=1e-5)
+    assert_allclose(gradient, [0.25, -0.25, 0], atol=1e-6)
+    assert_allclose(kl(floats(0, 0), floats(0, -200))[0], 99.30685, rtol=1e-6)
+    value, gradient = kl(floats(0, -200), floats(0, -INF))
+    assert value == INF
+    assert np.isfinite(gradient).all()
+
+
+def test_log_prob_with_a_zero_probability():
+    log_prob = jax.value_and_grad(lambda probs, value: of_probs(probs).log_prob(value))
+    value, gradient = log_prob(floats(0.5, 0.5, 0), 2)
+    assert value == -INF
+    assert np.isfinite(gradient).all()
+    assert_allclose(log_prob(floats(0.5, 0.5, 0), 0)[1], [1, -1, -1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("labels", [[-1, 3], [-1, 3, -3, 2**31 - 1]])
+def test_outside_the_classes_log_prob_is_minus_infinity_with_zero_gradient(labels):
+    values, pullback = jax.vjp(lambda x: of_logits(x).log_prob(labels), floats(1, 2, 3))
+    assert_array_equal(values, -INF)
+    assert_array_equal(pullback(jnp.ones(len(labels)))[0], 0)
+
+
+def test_float_values_are_truncated_towards_zero():
+    distribution = of_probs([0.2, 0.3, 0.5])
+    values = [-INF, -1, -0.5, 1.7, 2.9, 9, 1e30, np.nan]
+    probs = np.array([0, 0, 0.2, 0.3, 0.5, 0, 0, np.nan])
+    assert_allclose(distribution.prob(values), probs, rtol=1e-6)
+    assert_allclose(np.exp(distribution.log_prob(values)), probs, rtol=1e-6)
+    assert_allclose(distribution.cdf(values), [0, 0, 0.2, 0.5, 1, 1, 1, np.nan], rtol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    "value", [np.uint8(200), np.uint32(2**32 - 1), np.int64(2**32), np.int8(-1)]
+)
+def test_integer_values_do_not_wrap_around(value):
+    assert of_probs(np.ones(300)).prob(value) == (1 / 300 if value == np.uint8(200) else 0)
+
+
+def test_one_class():
+    assert of_logits([7.0]).log_prob(0) == 0
+    assert of_probs([7.0]).log_prob(0) == 0
+
+
+def test_quantile_skips_masked_classes():
+    assert of_probs([0.2, 0.3, 0.5]).quantile([0, 0.2, 0.5, 0.6, 1]).tolist() == [0, 0, 1, 2, 2]
+    assert of_probs([0, 1, 0, 1, 1e-20, 0]).quantile([0, 0.5, 0.6, 1]).tolist() == [1, 1, 3, 4]
+    traced = jax.jit(of_probs([1, 1]).quantile)
+    assert traced(floats(-0.1, 0.7, 1.1, np.nan)).tolist() == [-1, 1, -1, -1]
+
+
+@given(st.integers(0, 2**31))
+def test_cdf_is_steady_and_quantile_inverts_it(seed):
+    rng = np.random.default_rng(seed)
+    probs = rng.uniform(0.1, 1, 5000) * (rng.random(5000) < 0.2)
+    distribution, classes = of_probs(probs), np.arange(5000)
+    cdf = np.asarray(distribution.cdf(classes))
+    assert_allclose(cdf, probs.cumsum() / probs.sum(), atol=1e-6)
+    assert_array_equal(np.diff(cdf, prepend=0) > 0, probs > 0)
+    assert np.diff(cdf).min() == 0
+    assert_array_equal(np.asarray(distribution.quantile(cdf))[probs > 0], classes[probs > 0])
+
+
+@jax.jit
+def all_results(p, q):
+    classes = jnp.arange(p.num_categories)[:, None]
+    lookups = [method(classes).T for method in (p.log_prob, p.prob)]
+    summaries = p.entropy(), p.cross_entropy(q), p.kl_divergence(q), p.mean(), p.variance()
+    return p.logits, p.probs, *lookups, *summaries, p.mode()
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "rtol"), [(6, np.float64, 1e-12), (2061, np.float32, 2e-5)]
+)
+@given(seed=st.integers(0, 2**31), spread=st.floats(0.1, 8))
+def test_values_match_scipy(size, dtype, rtol, seed, spread):
+    rng = np.random.default_rng(seed)
+    logits, weights = rng.normal(50, spread, (3, size)), rng.lognormal(0, spread, (3, size))
+    logits[:, 1], weights[:2, 1], weights[0, 2] = -INF, 0, 0
+    logits, weights = logits.astype(dtype), weights.astype(dtype)
+    from_logits = special.softmax(logits.astype(np.float64), -1)
+    from_weights = weights / weights.sum(-1, np.float64, keepdims=True)
+    with jax.enable_x64(dtype == np.float64), np.errstate(divide="ignore"):
+        pairs = [(of_logits(logits), from_logits), (of_probs(weights), from_weights)]
+        for (ours, p), (other, q) in (pairs, pairs[::-1]):
+            mean = p @ np.arange(size)
+            variance = (p * (np.arange(size) - mean[:, None]) ** 2).sum(-1)
+            entropies = special.entr(p), -special.xlogy(p, q), special.rel_entr(p, q)
+            expected = np.log(p), p, np.log(p), p, *(x.sum(-1) for x in entropies), mean, variance
+            for got, wanted in zip(
+                all_results(ours, other), [*expected, p.argmax(-1)], strict=True
+            ):
+                assert_allclose(got, wanted, rtol=rtol, atol=rtol / 10)
+
+
+def exact_probs(x, from_logits):
+    weights = [mpmath.exp(entry) if from_logits else entry for entry in x]
+    return [weight / sum(weights) for weight in weights]
+
+
+OTHER = [0.1, 0.2, 0.3, 0.4]
+FORMULAS = {
+    "log_prob": (lambda d: d.log_prob(1), lambda p: mpmath.log(p[1])),
+    "prob": (lambda d: d.prob(2), lambda p: p[2]),
+    "cdf": (lambda d: d.cdf(2), lambda p: sum(p[:3])),
+    "variance": (
+        lambda d: d.variance(),
+        lambda p: mpmath.fdot(p, [0, 1, 4, 9]) - mpmath.fdot(p, range(4)) ** 2,
+    ),
+    "cross_entropy": (
+        lambda d: d.cross_entropy(of_probs(OTHER)),
+        lambda p: -mpmath.fdot(p, map(mpmath.log, OTHER)),
+    ),
+    "kl_divergence": (
+        lambda d: of_probs([1, 1, 0, 0]).kl_divergence(d),
+        lambda p: -mpmath.log(4 * p[0] * p[1]) / 2,
+    ),
+    "entropy": (lambda d: d.entropy(), lambda p: -sum(x * mpmath.log(x) for x in p if x)),
+}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("from_logits", [True, False])
+def test_two_derivatives_match_mpmath_beside_a_masked_class(from_logits):
+    point = [0.3, 1.7, -INF if from_logits else 0.0, 0.9]
+
+    def results(x):
+        distribution = of_logits(x) if from_logits else of_probs(x)
+        return jnp.stack([ours(distribution) for ours, _ in FORMULAS.values()])
+
+    derivatives = jax.jit(lambda x: (jax.jacrev(results)(x), jax.hessian(results)(x)))
+    gradients, hessians = jax.device_get(derivatives(np.array(point)))
+    assert np.isfinite(hessians).all()
+    for (name, (_, formula)), gradient, hessian in zip(
+        FORMULAS.items(), gradients, hessians, strict=True
+    ):
+
+        def exact(*axes, formula=formula):
+            orders = np.bincount(axes, minlength=4).tolist()
+            return float(
+                mpmath.diff(lambda *x: formula(exact_probs(x, from_logits)), point, orders)
+            )
+
+        # The entropy's slope at a probability of zero is infinite.
+        axes = [0, 1, 3] if name == "entropy" and not from_logits else [0, 1, 2, 3]
+        for i in axes:
+            assert_allclose(gradient[i], exact(i), atol=1e-10, err_msg=name)
+            assert_allclose(hessian[i][axes], [exact(i, j) for j in axes], atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])
+def test_probs_at_the_ends_of_their_dtype(dtype):
+    info = jnp.finfo(dtype)
+    least, most = float(info.smallest_subnormal), float(info.max)
+    probs = np.array([[least, 3 * least], [most, most], [least, most]])
+    distribution = of_probs(probs.astype(dtype))
+    expected = np.log(probs / probs.sum(-1, keepdims=True))
+    assert_allclose(np.float64(distribution.logits), expected, rtol=4 * float(info.eps), atol=1e-6)
+    assert distribution.mode().tolist() == [1, 0, 1]
+    assert distribution.truncate(top_k=1).probs.tolist() == [[0, 1], [0.5, 0.5], [0, 1]]
+
+
+def test_the_most_negative_float_masks_like_minus_infinity():
+    def loss(logits):
+        distribution = of_logits(logits)
+        return 100 * (distribution.entropy() + distribution.kl_divergence(of_logits(logits[::-1])))
+
+    lowest = np.finfo(np.float32).min
+    results = jax.jit(jax.vmap(jax.value_and_grad(loss)))(floats([0, lowest, 1], [0, -INF, 1]))
+    for huge, infinite in results:
+        assert_allclose(huge, infinite, equal_nan=False)
+
+
+def test_a_bad_row_that_is_left_out_of_the_loss_leaves_the_gradient_finite():
+    def loss(logits):
+        distribution = of_logits(logits)
+        per_row = distribution.log_prob(0) + distribution.entropy()
+        return per_row[0]
+
+    gradient = jax.jit(jax.grad(loss))(floats([0, 0], [-INF, -INF], [np.nan, 0]))
+    assert_allclose(gradient, [[0.5, -0.5], [0, 0], [0, 0]], atol=1e-7)
+
+
+def test_values_broadcast_against_the_batch():
+    logits = np.random.default_rng(0).normal(size=(2, 1, 5))
+    values = np.array([[[4, 0, 2]], [[1, 1, 3]], [[0, 2, 4]], [[3, 3, 3]]])
+    expected = special.log_softmax(logits, -1)[np.arange(2)[:, None], 0, values]
+    assert_allclose(of_logits(logits).log_prob(values), expected, rtol=1e-5)
+
+
+def test_log_prob_needs_no_array_of_values_times_classes():
+    gradient = jax.jit(jax.grad(lambda x, values: of_logits(x).log_prob(values).sum()))
+    compiled = gradient.lower(np.zeros(10**4, np.float32), np.zeros(10**4, np.int32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 10**6
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("size", [64, 4100])
+def test_log_prob_leaves_a_sharded_class_axis_where_it_is(axis_type, size):
+    mesh = jax.make_mesh((2, 4), ("batch", "classes"), axis_types=(axis_type,) * 2)
+    logits = np.random.default_rng(0).normal(size=(4, size)).astype(np.float32)
+    labels = np.array([0, size - 1, size // 2, 5], np.int32)
+    specs = PartitionSpec("batch", "classes"), PartitionSpec("batch")
+    args = jax.device_put([logits, labels], [NamedSharding(mesh, spec) for spec in specs])
+    with jax.set_mesh(mesh):
+        loss = jax.jit(jax.value_and_grad(lambda x, y: of_logits(x).log_prob(y).sum()))
+        compiled = loss.lower(*args).compile()
+        value, gradient = compiled(*args)
+    assert not re.search("all-gather|all-to-all", compiled.as_text())
+    moved = re.findall(r"\[\d+,(\d+)\]\S* (?:all-reduce|collective-permute)\(", compiled.as_text())
+    assert max(map(int, moved), default=0) < size / 16
+    assert gradient.sharding.is_equivalent_to(args[0].sharding, 2)
+    assert_allclose(value, special.log_softmax(logits, -1)[range(4), labels].sum(), rtol=1e-5)
+    assert_allclose(gradient, np.eye(size)[labels] - special.softmax(logits, -1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sample_shape", "shape"), [(None, ()), (np.int64(4), (4,)), ([4, 5], (4, 5)), ((0,), (0,))]
+)
+def test_sample_shape_comes_before_the_batch(sample_shape, shape):
+    classes = np.arange(6).reshape(2, 3)
+    drawn, log_prob = of_probs(np.eye(6)[classes]).sample_and_log_prob(
+        jax.random.key(0), sample_shape
+    )
+    assert_array_equal(
+        drawn, np.broadcast_to(classes, (*shape, 2, 3)).astype(np.int32), strict=True
+    )
+    assert_array_equal(log_prob, np.zeros((*shape, 2, 3), np.float32), strict=True)
+
+
+def test_relaxed_samples_follow_the_concrete_distribution():
+    draws = of_probs([3, 0, 1]).relaxed_sample(jax.random.key(0), 0.7, 5000)
+    assert_allclose(draws.sum(-1), 1, rtol=1e-6)
+    assert_array_equal(draws[:, 1], 0)
+    # Between two classes, the log-odds are logistic around log 3, divided by the temperature.
+    log_odds = np.log(draws[:, 0] / draws[:, 2])
+    assert stats.kstest(log_odds, stats.logistic(np.log(3) / 0.7, 1 / 0.7).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("temperature", [0.5, 1e-30])
+def test_hard_samples_are_one_hot_with_the_soft_gradient(temperature):
+    def draw(hard):
+        def relaxed(logits, temperature):
+            return of_logits(logits).relaxed_sample(jax.random.key(0), temperature, 50, hard=hard)
+
+        values, pullback = jax.vjp(relaxed, floats(0, 1, -INF, -3e38), temperature)
+        return values, pullback(np.tile(floats(1, 2, 3, 4), (50, 1)))
+
+    (soft, soft_gradients), (hard, hard_gradients) = draw(False), draw(True)
+    assert_array_equal(hard, np.eye(4)[soft.argmax(-1)])
+    for got, wanted in zip(hard_gradients, soft_gradients, strict=True):
+        assert_allclose(got, wanted, rtol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("make", [of_logits, of_probs])
+def test_passes_through_transformations(make):
+    distribution = make(floats([1, 2, 3], [3, 2, 1]))
+    rows = jax.vmap(lambda row: row)(distribution)
+    carried, modes = jax.lax.scan(lambda c, row: (c.truncate(top_k=1), row.mode()), rows, rows)
+    assert modes.tolist() == [2, 0]
+    assert carried.probs.tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert jax.eval_shape(lambda d: d, distribution).batch_shape == (2,)
+    assert jax.tree.leaves(jax.tree.map(lambda _: "anything", distribution)) == ["anything"]
+
+
+def test_is_immutable_and_can_be_copied_and_serialized():
+    distribution = of_probs([1, 3])
+    with pytest.raises(AttributeError, match="immutable"):
+        distribution.probs = [1, 1]
+    identity = jax.export.export(jax.jit(lambda d: d))(distribution).serialize()
+    through_export = jax.export.deserialize(identity).call(distribution)
+    for twin in (
+        copy.deepcopy(distribution),
+        pickle.loads(pickle.dumps(distribution)),
+        through_export,
+    ):
+        assert twin.probs.tolist() == [0.25, 0.75]
+
+
+def test_repr():
+    distribution = of_logits(np.zeros((2, 3), np.float16))
+    assert (
+        repr(distribution)
+        == "Categorical(logits=float16[2, 3], batch_shape=(2,), num_categories=3)"
+    )
+    assert repr(jax.tree.map(lambda _: 0, distribution)) == "Categorical(logits=0)"
