@@ -71,7 +71,7 @@ def main():
         tokens = np.asarray(program.call(key, *inputs))
         outside, deviation = audit(tokens, *inputs)
         print(
-            f"batch {batch:2}, vocabulary {vocabulary:4}: {outside} of {tokens.size} tokens outside "
+            f"batch {batch:2}, vocabulary {vocabulary:4}: {outside} of {tokens.size} outside "
             f"the nucleus, favourites {deviation:+.1f} standard deviations from their share",
             flush=True,
         )
