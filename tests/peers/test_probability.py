@@ -1,6 +1,7 @@
 """Values and gradients beside distrax and PyTorch, on input where those are right."""
 
-import distrax
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ from numpy.testing import assert_allclose
 from torch.distributions import utils
 
 import jaxdist
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import distrax  # its TensorFlow Probability uses names that JAX is retiring
 
 RNG = np.random.default_rng(0)
 PARAMETERS = {
