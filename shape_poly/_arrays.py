@@ -23,7 +23,7 @@ def broadcast_to(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[
     Raises:
         ValueError: A size of `x` is proved neither to be 1 nor to equal the one wanted.
 
-    Examples:
+    Example:
         >>> import shape_poly
         >>> shape_poly.broadcast_to([1, 2], (3, 2)).shape
         (3, 2)
@@ -58,7 +58,7 @@ def reshape(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[Dim])
         ValueError: The numbers of elements differ. If they differ at some sizes only, it is also
             an `InconclusiveDimensionOperation`.
 
-    Examples:
+    Example:
         >>> import jax.numpy as jnp, shape_poly
         >>> shape_poly.reshape(jnp.zeros((2, 6)), (-1, 4)).shape
         (3, 4)

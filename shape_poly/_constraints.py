@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from jax.errors import InconclusiveDimensionOperation
@@ -19,8 +19,9 @@ from shape_poly._expression import (
     subtrees,
     variables,
 )
-from shape_poly._hooks import extremum
+from shape_poly._hooks import build
 from shape_poly._normal import normalize
+from shape_poly._operators import extremum
 from shape_poly._prove import satisfiable
 
 MAX_LENGTH = 4096  # characters in a spec or a constraint
@@ -49,8 +50,11 @@ def build_dim(tree: Tree, scope: SymbolicScope) -> Dim:
     normalize(tree)  # Refuses what JAX would take too long to multiply out.
     if any(part[0] in ("floordiv", "mod") and normalize(part[2]) == 0 for part in _nodes(tree)):
         raise ValueError("it divides by zero")
-    extrema = {name: functools.partial(extremum, name) for name in ("max", "min")}
-    return dim_of(tree, scope, **extrema)
+
+    def by_proof(operation: str) -> Callable[[Dim, Dim], Dim]:
+        return lambda a, b: build(extremum(operation, scope, tree_of(a), tree_of(b)), scope)
+
+    return dim_of(tree, scope, max=by_proof("max"), min=by_proof("min"))
 
 
 def parse_constraints(constraints: Iterable[str]) -> Claims:

@@ -32,7 +32,7 @@ def conv_shape(
     Raises:
         ValueError: The arguments do not fit together, at some allowed sizes or at all of them.
 
-    Examples:
+    Example:
         >>> from shape_poly import conv_shape, parse_spec
         >>> conv_shape(parse_spec("b, 3, t", (1, 3, 9)), (8, 3, 5), (2,), "SAME")
         (b, 8, floordiv(t + 1, 2))
@@ -75,7 +75,7 @@ def conv_transpose_shape(
     Raises:
         ValueError: The arguments do not fit together, at some allowed sizes or at all of them.
 
-    Examples:
+    Example:
         >>> from shape_poly import conv_transpose_shape, parse_spec
         >>> conv_transpose_shape(parse_spec("b, t, 3", (1, 9, 3)), (4, 3, 8), (4,), "VALID")
         (b, 4*t, 8)

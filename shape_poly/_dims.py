@@ -10,7 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax.export import SymbolicScope, is_symbolic_dim, symbolic_shape
 
-from shape_poly._expression import OPERATORS, Claims, Tree, evaluate, parse, parse_claim, variables
+from shape_poly._expression import (
+    OPERATORS,
+    Claims,
+    TooComplexError,
+    Tree,
+    evaluate,
+    parse,
+    parse_claim,
+    variables,
+)
 
 SymbolicDim: Any = type(symbolic_shape("n")[0])  # JAX gives the class no public name.
 
@@ -70,7 +79,10 @@ def constraints_of(scope: SymbolicScope | None) -> Claims:
 
 
 def tree_of(dim: Dim) -> Tree:
-    return dim if isinstance(dim, int) else parse(str(dim))
+    try:
+        return dim if isinstance(dim, int) else parse(str(dim))
+    except RecursionError:
+        raise TooComplexError("a size is nested too deep to print") from None
 
 
 def dim_of(tree: Tree, scope: SymbolicScope | None, **operators: Callable[[Dim, Dim], Dim]) -> Dim:
@@ -94,7 +106,7 @@ def dimension_as_value(d: Dim) -> jax.Array:
     Returns:
         A weakly typed integer scalar, which promotes as a Python int does.
 
-    Examples:
+    Example:
         >>> import jax.numpy as jnp, shape_poly
         >>> def mean(x):
         ...     return x.sum() / shape_poly.dimension_as_value(x.shape[0])

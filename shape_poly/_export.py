@@ -47,7 +47,7 @@ def export(
         InconclusiveDimensionOperation: The outcome depends on the sizes. The message has the line,
             sizes at which it fails, and constraints with which a trial export succeeded.
 
-    Examples:
+    Example:
         >>> import jax.numpy as jnp, shape_poly
         >>> def add_halves(x):
         ...     half = x.shape[0] // 2

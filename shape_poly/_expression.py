@@ -16,8 +16,8 @@ Claim: TypeAlias = tuple[Any, ...]  # a tree whose value is true or false
 Claims: TypeAlias = tuple[Claim, ...]
 Sizes: TypeAlias = Mapping[str, int]
 
-MAX_DEPTH = 100
-MAX_EXPONENT = 64
+MAX_DEPTH = 64
+MAX_DEGREE = 64
 
 RELATIONS: dict[str, Callable[..., Any]] = {
     "==": operator.eq,
@@ -40,7 +40,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     **RELATIONS,
 }
-_FUNCTIONS = ("floordiv", "mod", "max", "min")
+FUNCTIONS = ("floordiv", "mod", "max", "min")
 _TOKEN = re.compile(r"\w+|\.\.\.|//|\*\*|[<>=!]=|\S")
 
 
@@ -110,11 +110,48 @@ def nesting(tree: Tree) -> int:
     """How deep divisions, `max` and `min` are nested in each other."""
     if not isinstance(tree, tuple):
         return 0
-    return (tree[0] in _FUNCTIONS) + max(map(nesting, tree[1:]))
+    return (tree[0] in FUNCTIONS) + max(map(nesting, tree[1:]))
+
+
+def period(tree: Tree) -> int:
+    """A step by which a variable can move without changing any remainder in `tree`."""
+    match tree:
+        case ("floordiv" | "mod", inner, int(divisor)):
+            return (abs(divisor) or 1) * period(inner)
+        case (_, *operands):
+            return math.lcm(*map(period, operands))
+    return 1
+
+
+def show(tree: Tree) -> str:
+    """The text of a size or of a comparison."""
+    match tree:
+        case (name, a, b) if name in FUNCTIONS:
+            return f"{name}({show(a)}, {show(b)})"
+        case (relation, a, b) if relation in RELATIONS:
+            return f"{show(a)} {relation} {show(b)}"
+        case ("+", *terms):
+            return " + ".join(map(show, terms)).replace("+ -", "- ")
+        case ("*", -1, factor):
+            return f"-{_bracketed(factor)}"
+        case (symbol, *operands):
+            return symbol.join(map(_bracketed, operands))
+    return str(tree)
+
+
+def _bracketed(tree: Tree) -> str:
+    return f"({show(tree)})" if isinstance(tree, tuple) and tree[0] == "+" else show(tree)
 
 
 def show_sizes(sizes: Sizes) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+
+def _degree(tree: Tree) -> int:
+    """The largest product of nested exponents."""
+    if not isinstance(tree, tuple):
+        return 1
+    return max(map(_degree, tree[1:])) * (max(tree[2], 1) if tree[0] == "^" else 1)
 
 
 class _Parser:
@@ -177,16 +214,15 @@ class _Parser:
             negative ^= sign == "-"
         tree = self.atom()
         if self.take("^", "**"):
-            exponent = self.number()
-            if exponent > MAX_EXPONENT:
-                raise TooComplexError(f"it has an exponent above {MAX_EXPONENT}")
-            tree = ("^", tree, exponent)
+            tree = ("^", tree, self.number())
+            if _degree(tree) > MAX_DEGREE:
+                raise TooComplexError(f"its exponents come to more than {MAX_DEGREE}")
         if negative:
             return -tree if isinstance(tree, int) else ("*", -1, tree)
         return tree
 
     def atom(self) -> Tree:
-        function = self.take(*_FUNCTIONS)
+        function = self.take(*FUNCTIONS)
         if function or self.tokens[-1:] == ["("]:
             self.descend()
             self.expect("(")

@@ -1,10 +1,11 @@
 """The one place that leans on JAX's insides.
 
-`install` wraps the operators of JAX's dimension class, two shape rules and one argument check.
-Each wrapper acts on dimensions of an `ExportScope` alone, and hands all others to JAX's own code.
+`install` wraps the operators of JAX's dimension class, a tracer's `shape`, two shape rules and one
+argument check. Each wrapper acts on dimensions of an `ExportScope` alone, and hands everything else
+to JAX's own code.
 """
 
-import dis
+import contextlib
 import functools
 import math
 import operator
@@ -12,7 +13,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 from jax import lax
@@ -20,19 +21,15 @@ from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
 from shape_poly._dims import Dim, SymbolicDim, constraints_of, dim_of, scope_of, tree_of
-from shape_poly._expression import Claim, TooComplexError, Tree, nesting, parse, variables
-from shape_poly._normal import normalize
+from shape_poly._expression import FUNCTIONS, TooComplexError, Tree, parse
+from shape_poly._frames import asked_by_user, is_testing_membership, is_users_comparison
+from shape_poly._operators import ARITHMETIC, COMPARISONS
 from shape_poly._prove import proves
-from shape_poly._repair import LARGEST
-from shape_poly._scope import Doubt, ExportScope, asked_by_user, current_line
+from shape_poly._scope import ExportScope
 
-# JAX reasons about each `max` again when it loads a program: 0.15 s for three strided windows
-# that may not fit (a division and a `max` each), 30 s for four.
-MAX_CLAMP_NESTING = 7
-MAX_SPELLING = 20_000  # characters in one size
+MAX_SPELLING = 4096  # characters in one size
 
 _LOCK = threading.Lock()
-_CONTAINS = dis.opmap["CONTAINS_OP"]
 
 
 def install() -> None:
@@ -44,26 +41,43 @@ def install() -> None:
 @functools.cache
 def _install() -> None:
     convolution = sys.modules[lax.conv_general_dilated.__module__]
-    wrapped = {
-        SymbolicDim: [*_OPERATORS.keys() - {"__bool__"}, "__hash__", "_from_operation"],
+    operators = [*ARITHMETIC, *COMPARISONS.keys() - {"__bool__"}, "__divmod__", "__hash__"]
+    needed = {
+        SymbolicDim: [*operators, "_hash", "_from_operation"],
+        jax.core.Tracer: ["shape"],
         lax.reshape_p: ["abstract_eval"],
         lax.conv_general_dilated_p: ["abstract_eval"],
         convolution: ["operator"],
     }
-    if moved := [name for at, names in wrapped.items() for name in names if name not in vars(at)]:
+    if moved := [name for at, names in needed.items() for name in names if name not in vars(at)]:
         raise RuntimeError(
             f"shape_poly.export does not work with JAX {jax.__version__}, which has moved "
             f"{', '.join(moved)}. Upgrade jaxdist, or use an earlier JAX."
         )
-    for name, replacement in _OPERATORS.items():
-        original = vars(SymbolicDim).get(name, lambda dim: True)  # JAX defines no `__bool__`.
-        setattr(SymbolicDim, name, _wrap_operator(original, replacement))
-    SymbolicDim.__hash__ = _wrap_hash(SymbolicDim.__hash__)
+    for name, compare in COMPARISONS.items():
+        _wrap_operator(name, compare)
+    for name, compute in ARITHMETIC.items():
+        _wrap_operator(name, _building(compute))
+    divide, modulo = _building(ARITHMETIC["__floordiv__"]), _building(ARITHMETIC["__mod__"])
+    _wrap_operator("__divmod__", lambda *args: (divide(*args), modulo(*args)))
+    _wrap_hash()
+    _wrap_shape(jax.core.Tracer)
     _precede_shape_rule(lax.reshape_p, _check_reshape)
     _precede_shape_rule(lax.conv_general_dilated_p, _check_conv)
     # The conv primitive takes symbolic padding, but its gradient and its batching rule go through
     # a function that calls `operator.index` on the padding.
     vars(convolution)["operator"] = types.SimpleNamespace(**vars(operator) | {"index": _index})
+
+
+@functools.lru_cache(maxsize=1024)
+def build(tree: Tree, scope: SymbolicScope) -> Dim:
+    """The dimension with just this spelling, made without JAX's reasoning about it."""
+    node = functools.partial(SymbolicDim._from_operation, scope=scope)
+    return dim_of(tree, scope, **{name: functools.partial(node, name) for name in FUNCTIONS})
+
+
+def _building(compute: Callable[..., Tree]) -> Callable[..., Dim]:
+    return lambda scope, *trees: build(compute(scope, *trees), scope)
 
 
 def _is_ours(value: object) -> bool:
@@ -75,18 +89,6 @@ def _index(value: Any) -> Dim:
     return value if _is_ours(value) else operator.index(value)
 
 
-def _wrap_operator(original: Callable[..., Any], replacement: Callable[..., Any]) -> Any:
-    @functools.wraps(original)
-    def wrapper(dim: Any, *others: Any) -> Any:
-        if _is_ours(dim):
-            trees = [_operand(dim.scope, operand) for operand in (dim, *others)]
-            if None not in trees:
-                return replacement(dim.scope, *trees)
-        return original(dim, *others)
-
-    return wrapper
-
-
 def _operand(scope: ExportScope, value: Any) -> Tree | None:
     """The tree of an operand; None for one that is JAX's business."""
     if isinstance(value, SymbolicDim):
@@ -96,116 +98,89 @@ def _operand(scope: ExportScope, value: Any) -> Tree | None:
         # JAX's code for checking the arguments has variables such as `args[0].shape[1]`.
         return parse(text) if value.scope is scope and "[" not in text else None
     if hasattr(value, "__index__") and not isinstance(value, jax.core.Tracer):
-        try:
+        with contextlib.suppress(TypeError):
             return operator.index(value)
-        except TypeError:
-            pass
     return None
 
 
-def _refuse(scope: ExportScope, reason: str, *claims: Claim) -> NoReturn:
-    scope.note(*claims, reason=reason)
-    raise InconclusiveDimensionOperation(reason)
-
-
-def _settle(scope: ExportScope, claim: Claim) -> bool:
-    """The answer that holds at every size."""
-    for answer, version in [(True, claim), (False, ("not", claim))]:
-        if proves(version, constraints_of(scope)):
-            return answer
-    relation, a, b = claim
-    question = f"{_build(a, scope)} {relation} {_build(b, scope)}"
-    _refuse(scope, f"Whether `{question}` depends on the sizes.", claim, ("not", claim))
-
-
-def _equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
-    claim = ("==", a, b)
-    if a == b or proves(claim, constraints_of(scope)):
-        return True
-    if asked_by_user(sys._getframe(1)):
-        return _settle(scope, claim)
-    scope.note(claim)
-    return False
-
-
-def _divide(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Dim:
-    if b == 0:
-        raise ZeroDivisionError("integer division or modulo by zero")
-    result = normalize((operation, a, b), constraints_of(scope))
-    if operation == "mod" and not isinstance(result, int):
-        result = (operation, a, b)  # Reads better than `a - b*floordiv(a, b)`.
-    return _build(result, scope)
-
-
-def _extremum(operation: str, scope: SymbolicScope, a: Tree, b: Tree) -> Dim:
-    if isinstance(scope, ExportScope) and (operation, b) == ("max", 0):
-        _limit_clamps(scope, a)
-    relation = ">=" if operation == "max" else "<="
-    for winner, loser in [(a, b), (b, a)]:
-        if proves((relation, winner, loser), constraints_of(scope)):
-            return _build(winner, scope)
-    return _build((operation, a, b), scope)
-
-
-def _limit_clamps(scope: ExportScope, size: Tree) -> None:
-    """Asks for a bound under which a deeply clamped size is not empty."""
-    if nesting(size) >= MAX_CLAMP_NESTING:
-        claim, given = (">=", size, 1), constraints_of(scope)
-        large = [(">=", name, LARGEST) for name in variables(size)]
-        if not proves(claim, given) and proves(claim, (*large, *given)):
-            # Tracing goes on, so that the bound that is asked for covers the last window too.
-            reason = "Several windows or slices in a row may each leave nothing of an axis."
-            scope.deferred = Doubt((claim,), current_line(), reason)
-
-
-def extremum(operation: str, a: Dim, b: Dim) -> Dim:
-    """`max` or `min` in any scope, without JAX's bounds, which can be wrong or take minutes."""
-    if scope := scope_of(a, b):
-        return _extremum(operation, scope, tree_of(a), tree_of(b))
-    return max(a, b) if operation == "max" else min(a, b)
-
-
-@functools.lru_cache(maxsize=1024)
-def _build(tree: Tree, scope: SymbolicScope) -> Dim:
-    """The dimension with just this spelling."""
-    node = functools.partial(SymbolicDim._from_operation, scope=scope)
-    names = ("floordiv", "mod", "max", "min")
-    return dim_of(tree, scope, **{name: functools.partial(node, name) for name in names})
-
-
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "__eq__": _equal,
-    "__ne__": lambda scope, a, b: not _equal(scope, a, b),
-    "__bool__": lambda scope, a: not _equal(scope, a, 0),
-    "__ge__": lambda scope, a, b: _settle(scope, (">=", a, b)),
-    "__gt__": lambda scope, a, b: _settle(scope, (">", a, b)),
-    "__le__": lambda scope, a, b: _settle(scope, ("<=", a, b)),
-    "__lt__": lambda scope, a, b: _settle(scope, ("<", a, b)),
-    "__floordiv__": functools.partial(_divide, "floordiv"),
-    "__mod__": functools.partial(_divide, "mod"),
-    "__divmod__": lambda *args: (_divide("floordiv", *args), _divide("mod", *args)),
-    "max": functools.partial(_extremum, "max"),
-    "rmax": functools.partial(_extremum, "max"),
-    "min": functools.partial(_extremum, "min"),
-    "rmin": functools.partial(_extremum, "min"),
-}
-
-
-def _wrap_hash(original: Callable[[Any], int]) -> Callable[[Any], int]:
-    """Stops `h in {32, 64}`, which finds no match by hash and so never calls `==`."""
+def _wrap_operator(name: str, replacement: Callable[..., Any]) -> None:
+    original = vars(SymbolicDim).get(name, lambda dim: True)  # JAX defines no `__bool__`.
+    is_equality = name in ("__eq__", "__ne__")
 
     @functools.wraps(original)
+    def wrapper(dim: Any, *others: Any) -> Any:
+        if not _is_ours(dim):
+            return original(dim, *others)
+        if is_equality:  # JAX would call a size unequal to any float and any traced array.
+            if isinstance(others[0], float) and others[0].is_integer():
+                others = (int(others[0]),)
+            elif isinstance(others[0], jax.core.Tracer) and asked_by_user():
+                return NotImplemented
+        trees = [_operand(dim.scope, operand) for operand in (dim, *others)]
+        return original(dim, *others) if None in trees else replacement(dim.scope, *trees)
+
+    setattr(SymbolicDim, name, wrapper)
+
+
+def _wrap_hash() -> None:
+    original = SymbolicDim.__hash__
+
     def wrapper(dim: Any) -> int:
         if isinstance(dim.scope, ExportScope):
-            caller = sys._getframe(1)
-            if caller.f_code.co_code[caller.f_lasti] == _CONTAINS and asked_by_user(caller):
-                raise InconclusiveDimensionOperation(
+            if is_testing_membership(sys._getframe(1)) and asked_by_user():
+                raise InconclusiveDimensionOperation(  # `h in {32, 64}` would never get to `==`.
                     f"The symbolic size `{dim}` is looked up in a set or a dict, which cannot "
                     "tell what it may equal. Look it up in a tuple."
                 )
+            # Equal sizes must hash alike however they are spelled: `vmap` puts sizes in a set.
+            if dim._hash is None and (tree := _operand(dim.scope, dim)) is not None:
+                dim._hash = dim.scope.fingerprint(tree)
         return original(dim)
 
-    return wrapper
+    SymbolicDim.__hash__ = wrapper
+
+
+class _WholeShape(tuple):
+    """A shape that is compared as a whole.
+
+    A tuple asks axis by axis, so `x.shape != y.shape` would be refused over the heights even if
+    the channels settle it.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, tuple) and (len(self) != len(other) or self._differs_from(other)):
+            return False
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return _WholeShape(item) if isinstance(index, slice) else item
+
+    __hash__ = tuple.__hash__
+
+    def _differs_from(self, other: tuple) -> bool:
+        scope: Any = next((dim.scope for dim in (*self, *other) if _is_ours(dim)), None)
+        pairs = [(_operand(scope, a), _operand(scope, b)) for a, b in zip(self, other, strict=True)]
+        claims = [("!=", *pair) for pair in pairs if None not in pair]
+        return bool(claims) and proves(("or", *claims), constraints_of(scope))
+
+
+def _wrap_shape(tracer_class: Any) -> None:
+    original = tracer_class.shape.fget
+
+    def shape(tracer: Any) -> tuple:
+        sizes = original(tracer)
+        if SymbolicDim in map(type, sizes) and is_users_comparison(sys._getframe(1)):
+            return _WholeShape(sizes) if any(map(_is_ours, sizes)) else sizes
+        return sizes
+
+    tracer_class.shape = property(shape)
+    # Should such a shape be passed on in the same line, it flattens as a tuple does.
+    kind: type[tuple] = _WholeShape
+    jax.tree_util.register_pytree_node(kind, lambda s: (s, None), lambda _, s: tuple(s))
 
 
 def _precede_shape_rule(primitive: Any, check: Callable[..., None]) -> None:
@@ -235,5 +210,5 @@ def _check_conv(lhs: Any, rhs: Any, *, dimension_numbers: Any, **_: Any) -> None
 def _demand(a: Dim, relation: str, b: Dim, reason: str) -> None:
     scope: Any = scope_of(a, b)
     claim = (relation, tree_of(a), tree_of(b))
-    if not proves(claim, constraints_of(scope)):
-        _refuse(scope, reason, claim)
+    if scope and not proves(claim, constraints_of(scope)):
+        scope.refuse(reason, claim)

@@ -60,15 +60,37 @@ def _expand(tree: Tree, known: Congruences) -> Polynomial:
 
 
 def _divide(dividend: Polynomial, divisor: Polynomial, known: Congruences) -> Polynomial:
-    if len(divisor) == 1:
-        ((factors, k),) = divisor.items()
-        if all(Counter(factors) <= Counter(monomial) for monomial in dividend):
-            dividend = {
-                tuple((Counter(monomial) - Counter(factors)).elements()): c if k > 0 else -c
-                for monomial, c in dividend.items()
-            }
-            return _divide_by_constant(dividend, abs(k), known)
+    if divisor:
+        k = math.gcd(*divisor.values())
+        quotient, rest = _long_division(dividend, {m: c // k for m, c in divisor.items()})
+        if not rest:
+            return _divide_by_constant(quotient, k, known)
+        if k == 1:
+            return _add(quotient, {(("floordiv", _tree(rest), _tree(divisor)),): 1})
     return {(("floordiv", _tree(dividend), _tree(divisor)),): 1}
+
+
+def _long_division(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """A quotient and a rest such that `dividend = quotient·divisor + rest`."""
+
+    def rank(monomial: Monomial) -> tuple[int, list[str]]:
+        return len(monomial), sorted(map(str, monomial), reverse=True)
+
+    lead = max(divisor, key=rank)
+    quotient: Polynomial = {}
+    while len(quotient) < MAX_TERMS:
+        fitting = [
+            monomial
+            for monomial, coefficient in dividend.items()
+            if coefficient % divisor[lead] == 0 and Counter(lead) <= Counter(monomial)
+        ]
+        if not fitting:
+            break
+        top = max(fitting, key=rank)
+        term = {tuple((Counter(top) - Counter(lead)).elements()): dividend[top] // divisor[lead]}
+        quotient = _add(quotient, term)
+        dividend = _add(dividend, _multiply(_constant(-1), term, divisor))
+    return quotient, dividend
 
 
 def _divide_by_constant(dividend: Polynomial, k: int, known: Congruences) -> Polynomial:

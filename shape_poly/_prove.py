@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import random
 from typing import Literal, TypeAlias
 
@@ -12,6 +13,7 @@ from shape_poly._expression import (
     Sizes,
     TooComplexError,
     holds,
+    period,
     subtrees,
     variables,
 )
@@ -19,6 +21,10 @@ from shape_poly._normal import normalize
 from shape_poly._solver import solve
 
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
+
+ANY: Claim = ("==", 0, 0)
+LARGEST = 2**24  # stands for "large enough"; no bound or modulus beyond it is suggested
+MAX_CASES = 256  # combinations of remainders
 
 
 def status(claim: Claim, given: Claims) -> Status:
@@ -39,7 +45,7 @@ def proves(claim: Claim, given: Claims) -> bool:
 
 def satisfiable(claims: Claims) -> bool:
     """False if it is proved that no sizes satisfy all `claims`."""
-    return _possible(("==", 0, 0), claims) is not False
+    return _possible(ANY, claims) is not False
 
 
 def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
@@ -59,6 +65,12 @@ def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
     return dict(best)
 
 
+def samples(given: Claims) -> list[dict[str, int]]:
+    """Four sets of allowed sizes for the constrained variables; none if the solver finds none."""
+    found = _probes(variables(*given), given) or [smallest(ANY, given)]
+    return [dict(sizes) for sizes in [*found] * 4 if sizes is not None][:4]
+
+
 def _possible(claim: Claim, given: Claims) -> bool | None:
     witness = _witness(claim, given)
     return None if witness == "unknown" else witness is not None
@@ -70,10 +82,21 @@ def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
     for sizes in _probes(names, given):
         if holds(claim, sizes):
             return sizes
+    if not names or _by_algebra(claim, given) is False:
+        return None
     try:
-        return solve((claim, *given)) if names and _by_algebra(claim, given) is not False else None
+        return solve((claim, *given))
     except TooComplexError:
-        return "unknown"
+        return None if _fails_at_every_remainder(claim) else "unknown"
+
+
+def _fails_at_every_remainder(claim: Claim) -> bool:
+    """Settles what z3 may not, such as that `h * (h + 1)` is even."""
+    names, modulus = variables(claim), period(claim)
+    if modulus ** len(names) > MAX_CASES:
+        return False
+    cases = [[("==", ("mod", name, modulus), r) for r in range(modulus)] for name in names]
+    return all(_by_algebra(claim, case) is False for case in itertools.product(*cases))
 
 
 def _by_algebra(claim: Claim, given: Claims) -> bool | None:

@@ -9,9 +9,10 @@ from jax.errors import InconclusiveDimensionOperation
 from shape_poly._constraints import spell
 from shape_poly._dims import SymbolicDim, constraints_of
 from shape_poly._expression import Claim, Claims, TooComplexError, show_sizes, variables
+from shape_poly._frames import Line, failing_line
 from shape_poly._prove import satisfiable, smallest, status
 from shape_poly._repair import repair, without_implied
-from shape_poly._scope import Doubt, ExportScope, Line, failing_line
+from shape_poly._scope import Doubt, ExportScope
 
 MAX_TRIALS = 24  # further exports, in search of a repair
 MAX_SUSPECTS = 3  # for each failure
@@ -79,7 +80,7 @@ def explain(
         doubt, claim, added = found
         texts = [spell(constraint) for constraint in added]
         remedy = f"It exports with {'the further ' if given else ''}constraints={texts}."
-    elif failure.suspects and failure.suspects[0].reason:
+    elif failure.suspects and isinstance(failure.error, InconclusiveDimensionOperation):
         doubt = failure.suspects[0]
         claim = doubt.claims[0]
         remedy = "No constraint was found that repairs it."
@@ -113,7 +114,7 @@ def _where_it_fails(claim: Claim, doubt: Doubt, given: Claims) -> str:
         sides = [(">", side, 1) for side in claim[1:] if variables(side)]
         failing = smallest(("not", claim), (*sides, *given))
     failing = failing or smallest(("not", claim), given)
-    if failing is None:
+    if failing is None or status(claim, given) == "unknown":
         return "The solver reached its limit before it could prove or refute this."
     return f"It fails at {show_sizes(failing)}."
 
@@ -138,7 +139,7 @@ def _with_advice(failure: Failure) -> Exception:
             "A NumPy array or a list cannot be sliced or indexed by a symbolic size. "
             "Convert it first: `jnp.asarray(table)[:n]`."
         )
-    elif f"'{SymbolicDim.__name__}'" in text or "requires a constant" in text:
+    elif SymbolicDim.__name__ in text or "requires a constant" in text:
         advice = (
             "A symbolic size is not a Python integer. Use `x.shape[0]` for `len(x)`, `jnp` for "
             "`np` and `math`, and `lax.scan` or `lax.fori_loop` for a loop over `range`."

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Callable
 
-from shape_poly._expression import Claim, Claims, Tree, variables
-from shape_poly._prove import proves, satisfiable, smallest
-
-LARGEST = 2**24  # No bound or modulus beyond this is tried.
+from shape_poly._expression import Claim, Claims, period, variables
+from shape_poly._prove import LARGEST, proves, satisfiable, smallest
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 def repair(claim: Claim, given: Claims) -> Claims | None:
     """Constraints to add to `given`: divisibility and bounds if they do, else the claim itself."""
-    if not satisfiable((claim, *given)):
+    if smallest(claim, given) is None:
         return None
     found = _by_growing(claim, given) or _by_capping(claim, given)
     match found, claim:
@@ -36,13 +34,13 @@ def without_implied(claims: Claims, given: Claims) -> Claims:
 def _by_growing(claim: Claim, given: Claims) -> Claims | None:
     """Fixes each variable's remainder and makes it large, then gives back what is not needed."""
     names = variables(claim)
-    period = min(_period(claim), LARGEST)
-    multiples = tuple(("==", ("mod", name, period), 0) for name in names)
+    step = min(period(claim), LARGEST)
+    multiples = tuple(("==", ("mod", name, step), 0) for name in names)
     # Prefer plain multiples. Failing that, take the remainders of some sizes that work.
     sizes = smallest(claim, (*multiples, *given)) or smallest(claim, given)
     if sizes is None:
         return None
-    moduli = dict.fromkeys(names, period)
+    moduli = dict.fromkeys(names, step)
     floors = {name: _largest_allowed(name, given) for name in names}
 
     def constraints() -> Claims:
@@ -56,9 +54,7 @@ def _by_growing(claim: Claim, given: Claims) -> Claims | None:
     if not proves(claim, (*constraints(), *given)):
         return None
     for name in names:
-        moduli[name] = next(
-            m for m in _divisors(period) if suffices(moduli, name, m) or m == period
-        )
+        moduli[name] = next(m for m in _divisors(step) if suffices(moduli, name, m) or m == step)
     for name in names:
         floors[name] = _least(lambda low: suffices(floors, name, low), floors[name])  # noqa: B023
     return constraints() if satisfiable((*constraints(), *given)) else None
@@ -78,16 +74,6 @@ def _largest_allowed(name: str, given: Claims) -> int:
     if satisfiable(((">", name, LARGEST), *given)):
         return LARGEST
     return _least(lambda size: proves(("<=", name, size), given), LARGEST)
-
-
-def _period(tree: Tree) -> int:
-    """A step by which a variable can move without changing any remainder in `tree`."""
-    match tree:
-        case ("floordiv" | "mod", inner, int(divisor)):
-            return abs(divisor) * _period(inner)
-        case (_, *operands):
-            return math.lcm(*map(_period, operands))
-    return 1
 
 
 def _divisors(n: int) -> list[int]:

@@ -13,6 +13,8 @@ from shape_poly._prove import smallest
 
 def floor_divide(a: Dim, b: Dim) -> Dim:
     """`a // b` in normal form."""
+    if b == 1:
+        return a  # As it is spelled, so that JAX still sees that it equals `a`.
     if scope := scope_of(a, b):
         return dim_of(normalize(("floordiv", tree_of(a), tree_of(b)), constraints_of(scope)), scope)
     return a // b
@@ -32,7 +34,7 @@ def divide_shape_sizes(s1: Sequence[Dim], s2: Sequence[Dim]) -> Dim:
     Raises:
         InconclusiveDimensionOperation: The division leaves a remainder at some allowed sizes.
 
-    Examples:
+    Example:
         >>> from shape_poly import divide_shape_sizes, parse_spec
         >>> b, h = parse_spec("b, h", (2, 3))
         >>> divide_shape_sizes((b, 4, h), (2, h))
@@ -60,7 +62,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     Raises:
         ValueError: Two sizes on one axis are not proved equal, and neither is proved to be 1.
 
-    Examples:
+    Example:
         >>> from shape_poly import broadcast_shapes, parse_spec
         >>> h, w = parse_spec("h, w", (2, 3))
         >>> broadcast_shapes((h, 1), (3, 1, w))

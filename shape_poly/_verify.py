@@ -22,7 +22,7 @@ from shape_poly._expression import (
     show_sizes,
     variables,
 )
-from shape_poly._prove import smallest
+from shape_poly._prove import ANY, smallest
 
 MAX_GROWTH = 16  # in elements, over the larger of the examples and the smallest allowed arguments
 MAX_PAIRS = 6  # of variables that are tried equal to each other
@@ -50,7 +50,7 @@ def verify(
     Raises:
         AssertionError: The two differ, or only one of them runs. The message gives the sizes.
 
-    Examples:
+    Example:
         >>> import jax, jax.numpy as jnp, shape_poly
         >>> def pad_to_even(x):
         ...     return jnp.pad(x, (0, 1)) if x.shape[0] % 2 else x
@@ -113,7 +113,7 @@ def _telling_sizes(
     given = (*given, *dict.fromkeys((">=", dim, 0) for dim in dims if not isinstance(dim, int)))
 
     def solve(claims: list[Claim]) -> Sizes | None:
-        sizes = smallest(("and", ("==", 0, 0), *claims), given)
+        sizes = smallest(("and", ANY, *claims), given)
         return None if sizes is None else {name: sizes[name] for name in names}
 
     def elements(sizes: Sizes) -> int:

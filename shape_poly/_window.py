@@ -33,7 +33,7 @@ def reduce_window_shape(
         base_dilation: The spacing of the operand's elements on each axis.
         window_dilation: The spacing of the window's elements on each axis.
 
-    Examples:
+    Example:
         >>> from shape_poly import parse_spec, reduce_window_shape
         >>> reduce_window_shape(parse_spec("h, 3", (8, 3)), (2, 1), (2, 1), "VALID")
         (floordiv(h, 2), 3)
@@ -47,6 +47,8 @@ def reduce_window_shape(
     scope_of(*shape, *window)
     spans = list(map(dilated, window, window_dilation))
     pads = as_pads(name, padding, shape, spans, strides)  # As in JAX, SAME ignores base dilation.
+    if isinstance(padding, str) and any(dilation != 1 for dilation in base_dilation):
+        pads = [(0, _clamp(total)) for _, total in pads]
     return tuple(
         count_windows(dilated(size, dilation) + low + high, span, stride)
         for size, dilation, (low, high), span, stride in zip(

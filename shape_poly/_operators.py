@@ -1,0 +1,85 @@
+"""What the operators of a dimension mean under export. `_hooks` puts them in place."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax.export import SymbolicScope
+
+from shape_poly._dims import constraints_of
+from shape_poly._expression import Tree, nesting, show, variables
+from shape_poly._frames import asked_by_user
+from shape_poly._normal import normalize
+from shape_poly._prove import LARGEST, proves
+from shape_poly._scope import ExportScope
+
+# JAX reasons about each `max` again when it loads a program: 0.15 s for three strided windows
+# that may not fit (a division and a `max` each), 30 s for four.
+MAX_CLAMP_NESTING = 7
+
+
+def _settle(relation: str, scope: ExportScope, a: Tree, b: Tree) -> bool:
+    """The answer that holds at every size."""
+    claim, given = (relation, a, b), constraints_of(scope)
+    if proves(claim, given):
+        return True
+    if proves(("not", claim), given):
+        return False
+    scope.refuse(f"The outcome depends on whether `{show(claim)}`.", claim, ("not", claim))
+
+
+def _equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
+    if a == b or proves(("==", a, b), constraints_of(scope)):
+        return True
+    if asked_by_user():
+        return _settle("==", scope, a, b)
+    scope.note(("==", a, b))
+    return False
+
+
+def _divide(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
+    if b == 0:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    result = normalize((operation, a, b), constraints_of(scope))
+    if operation == "mod" and not isinstance(result, int):
+        return (operation, a, b)  # Reads better than `a - b*floordiv(a, b)`.
+    return result
+
+
+def extremum(operation: str, scope: SymbolicScope, a: Tree, b: Tree) -> Tree:
+    """`max` or `min`, without JAX's bounds, which can be wrong or take minutes."""
+    relation = ">=" if operation == "max" else "<="
+    for winner, loser in [(a, b), (b, a)]:
+        if proves((relation, winner, loser), constraints_of(scope)):
+            return winner
+    return (operation, a, b)
+
+
+def _maximum(scope: ExportScope, a: Tree, b: Tree) -> Tree:
+    if b == 0 and nesting(a) >= MAX_CLAMP_NESTING:
+        not_empty, given = (">=", a, 1), constraints_of(scope)
+        large = [(">=", name, LARGEST) for name in variables(a)]
+        if not proves(not_empty, given) and proves(not_empty, (*large, *given)):
+            # Tracing goes on, so that the bound that is asked for covers the last window too.
+            reason = "Too many windows or slices in a row may each leave nothing of an axis."
+            scope.refuse_later(reason, not_empty)
+    return extremum("max", scope, a, b)
+
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "__eq__": _equal,
+    "__ne__": lambda scope, a, b: not _equal(scope, a, b),
+    "__bool__": lambda scope, a: not _equal(scope, a, 0),
+    "__ge__": functools.partial(_settle, ">="),
+    "__gt__": functools.partial(_settle, ">"),
+    "__le__": functools.partial(_settle, "<="),
+    "__lt__": functools.partial(_settle, "<"),
+}
+ARITHMETIC: dict[str, Callable[..., Tree]] = {
+    "__floordiv__": functools.partial(_divide, "floordiv"),
+    "__mod__": functools.partial(_divide, "mod"),
+    "max": _maximum,
+    "rmax": _maximum,
+    "min": functools.partial(extremum, "min"),
+    "rmin": functools.partial(extremum, "min"),
+}

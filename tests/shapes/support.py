@@ -1,0 +1,52 @@
+import os
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import shape_poly
+
+# JAXDIST_THOROUGH=1 runs 10,000 random expressions, and the models at full width and five sizes.
+THOROUGH = os.environ.get("JAXDIST_THOROUGH") == "1"
+
+
+def dims(spec, *constraints):
+    return jax.export.symbolic_shape(spec, constraints=constraints)
+
+
+def at(shape, **sizes):
+    """A symbolic shape's value, by JAX's own evaluation."""
+    return tuple(dim if isinstance(dim, int) else int(dim._evaluate(sizes)) for dim in shape)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        got, wanted = np.asarray(got, np.float64), np.asarray(wanted, np.float64)
+        scale = np.abs(wanted).max(initial=1)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def reloaded(exported, vjp_order=0):
+    return jax.export.deserialize(exported.serialize(vjp_order))
+
+
+def refusal(fn, specs, examples, **options):
+    """The message with which `export` refuses."""
+    with pytest.raises(shape_poly.InconclusiveDimensionOperation) as caught:
+        shape_poly.export(fn, *specs, **options)(*examples)
+    return str(caught.value)
+
+
+def suggested(message):
+    return re.findall(r"'(.*?)'", message.rpartition("constraints=")[2])
+
+
+def failing_sizes(message):
+    listing = re.search(r"fails at (.*?)\.", message)[1]
+    return {name: int(size) for name, size in re.findall(r"(\w+) = (\d+)", listing)}

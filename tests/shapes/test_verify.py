@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from shape_poly import export, verify
+from tests.shapes.support import normal, reloaded
+
+
+def plain_export(fn, spec, example):
+    return jax.export.export(jax.jit(fn))(*jax.export.symbolic_args_specs((example,), spec))
+
+
+@pytest.mark.parametrize(
+    ("fn", "complaint"),
+    [
+        (lambda x: x if x.shape[0] % 2 else -x, "h = 4, w = 6, the result differs"),
+        (lambda x: -x if x.shape[0] == x.shape[1] else x, "h = 1, w = 1"),
+        (lambda x: -x if x.shape[0] == x.shape[1] != 1 else x, "h = 2, w = 2"),
+        (lambda x: {"y": x[0] if x.shape[0] == 4 else x}, r"result\['y'\] is float32\[4, 6\]"),
+    ],
+)
+def test_finds_a_wrong_branch(fn, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        verify(plain_export(fn, "h, w", normal(4, 6)), fn, normal(4, 6))
+
+
+def test_finds_sizes_at_which_only_one_runs():
+    def pairs(x):
+        return x.reshape(x.shape[0] // 2, 2)
+
+    def padded_pairs(x):
+        return jnp.pad(x, (0, x.shape[0] % 2)).reshape(-1, 2)
+
+    x = normal(4)
+    with pytest.raises(AssertionError, match="n = 1, only jit runs"):
+        verify(plain_export(pairs, "n", x), padded_pairs, x)
+    with pytest.raises(AssertionError, match="n = 1, only the export runs"):
+        verify(export(padded_pairs, "n")(x), pairs, x)
+    with pytest.raises(AssertionError, match="nothing was compared"):
+        verify(plain_export(lambda x: x.reshape(2 * x.size), "n", x), lambda x: x @ x[1:], x)
+
+
+def test_keeps_to_the_constraints_of_a_loaded_program():
+    seen = []
+
+    def fn(x, key):
+        seen.append(x.shape[0])
+        return x.reshape(-1, 4) * jnp.nan, jax.random.split(key)
+
+    args = normal(8).astype(jnp.bfloat16), jax.random.key(0)
+    loaded = reloaded(export(fn, "n", None, constraints=["n % 4 == 0", "n <= 12"])(*args))
+    verify(loaded, fn, *args)
+    assert sorted(seen[1:]) == [4, 8, 12]
+
+
+def test_tolerances_apply_to_floats_alone():
+    exported = export(lambda x: x, None)(np.float32(1))
+    verify(exported, lambda x: x + 0.01, np.float32(1), atol=0.1)
+    with pytest.raises(AssertionError, match="fixed sizes"):
+        verify(exported, lambda x: x + 0.01, np.float32(1))
+    with pytest.raises(AssertionError, match="differs"):
+        verify(export(lambda x: x, None)(10**6), lambda x: x + 1, 10**6)
+
+
+def test_bad_examples():
+    exported = export(jnp.sin, "n")(normal(2))
+    with pytest.raises(TypeError, match="arrays with values"):
+        verify(exported, jnp.sin, jax.ShapeDtypeStruct((2,), jnp.float32))
+    with pytest.raises(ValueError, match="program takes"):
+        verify(exported, jnp.sin, normal(2, 2))
