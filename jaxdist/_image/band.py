@@ -45,9 +45,9 @@ def from_entries(
     starts = xp.minimum(starts, end - width)
     part = xp.where(used, (columns - first[rows]) // width, 0)
     tap = xp.where(used, columns - starts[part, rows], 0)
-    table = xp.zeros((unrolled, parts, n_rows), weights.dtype)
-    table = _scatter("add", table, (tap, part, rows), weights)
-    masks = -(table != 0).astype(f"i{table.dtype.itemsize}")
+    size, bits = (unrolled, parts, n_rows), f"i{weights.dtype.itemsize}"
+    table = _scatter("add", xp.zeros(size, weights.dtype), (tap, part, rows), weights)
+    masks = _scatter("min", xp.zeros(size, bits), (tap, part, rows), -used.astype(bits))
     return Band(starts.astype(np.int32), table, masks, width.astype(np.int32))
 
 

@@ -108,7 +108,7 @@ CONVENTIONS = {
             "lanczos4": partial(_PLAIN["lanczos4"], repeat_edge=True),
             "area": taps.area,
         },
-        antialiased={},
+        antialiased={"area": taps.area},
         when_growing={"area": partial(taps.opencv_growing_area, picker=_opencv_pixels)},
     ),
     "tensorflow": Convention(

@@ -5,7 +5,7 @@ of a banded matrix is banded too, so here the gradient is the same kind of loop 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,64 +50,70 @@ def resample(
     Axes shrink before any grows, so nothing in between is larger than both ends. A step along an
     outer axis moves whole rows, which is the cheap kind, so it gets the larger array.
     """
-    shrinking, growing = [], []
+    shrinking, growing, filled = [], [], list(x.shape)
     for axis in range(-x.ndim, 0):
-        if symbolic_equal_dim(x.shape[axis], shape[axis]):
-            continue
-        n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)  # if symbolic, maybe 0
-        x, least, line = _fit(x, axis, n_in), min_dim(n_in, n_out), placement(n_in, n_out)
-        shrinking.append(Step(axis, n_in, least, True, rule, line))
-        growing.append(Step(axis, least, n_out, False, rule, line))
+        if not symbolic_equal_dim(x.shape[axis], shape[axis]):
+            n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)  # symbolic: maybe 0
+            filled[axis], least, line = n_in, min_dim(n_in, n_out), placement(n_in, n_out)
+            shrinking.append(Step(axis, n_in, least, True, rule, line))
+            growing.append(Step(axis, least, n_out, False, rule, line))
     steps = [s for s in shrinking + growing[::-1] if not symbolic_equal_dim(s.n_in, s.n_out)]
-    x = _resample_p.bind(x, steps=tuple(steps), dtype=dtype, transposed=False) if steps else x
-    for axis, size in enumerate(shape):
-        x = _fit(x, axis, size)
-    return x.astype(dtype)
+    if steps:
+        x = _resample_p.bind(_fit(x, filled), steps=tuple(steps), dtype=dtype, transposed=False)
+    return _fit(x, shape).astype(dtype)
 
 
-def _fit(x: jax.Array, axis: int, size: Dim) -> jax.Array:
-    """Pad or crop an axis to `size`: mostly a way to respell a symbolic size."""
-    if str(x.shape[axis]) == str(size):
-        return x
-    padding = [(0, 0, 0)] * x.ndim
-    padding[axis] = (0, size - x.shape[axis], 0)
+def _fit(x: jax.Array, shape: Sequence[Dim]) -> jax.Array:
+    """Pad or crop to `shape`. Mostly this only spells the same symbolic sizes in another way."""
+    padding = [(0, new - old, 0) for old, new in zip(x.shape, shape, strict=True)]
     return lax.pad(x, x.dtype.type(0), padding)
+
+
+def _shape_after(shape: Sequence[Dim], steps: Sequence[Step], transposed: bool) -> tuple[Dim, ...]:
+    sizes = list(shape)
+    for step in steps:
+        sizes[step.axis] = step.n_in if transposed else step.n_out
+    return tuple(sizes)
 
 
 def _run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
     untouched = x.shape[x.ndim + max(step.axis for step in steps) + 1 :]
     vectorised = _count(untouched) >= SHORTEST_VECTORISED
-    *others, last = steps[::-1] if transposed else steps
-    for step in others:
-        x = _run_step(x, step, transposed, vectorised, None)
-    return _run_step(x, last, transposed, vectorised, dtype)
+    for step in steps[:-1]:
+        x = _run_step(x, step, transposed, vectorised, working_dtype(dtype))
+    return _run_step(x, steps[-1], transposed, vectorised, dtype)
 
 
 def _run_step(
-    x: jax.Array, step: Step, transposed: bool, vectorised: jax.Array, dtype: np.dtype | None
+    x: jax.Array, step: Step, transposed: bool, vectorised: jax.Array, dtype: np.dtype
 ) -> jax.Array:
-    axis, working = x.ndim + step.axis, working_dtype(x.dtype)
-    size = step.n_in if transposed else step.n_out
-    taps = _taps(step, working)
-    matrix = _matrix(taps, step, transposed, working)
+    axis, shape = x.ndim + step.axis, _shape_after(x.shape, [step], transposed)
     change = dimension_as_value(step.n_in - step.n_out)
     needed = change > 0 if step.shrinks else change < 0
+    taps = _taps(step, working_dtype(dtype))
     if taps.weights is None and not transposed:
-        apply, dtype = partial(band.take, indices=matrix.starts[0], axis=axis), x.dtype
+        pixels = taps.pixels[0]
+        if isinstance(pixels, jax.Array):  # or XLA computes them anew for every row
+            pixels = lax.cond(band.opaque_true(), jnp.copy, jnp.zeros_like, pixels)
+        apply, dtype = partial(band.take, indices=pixels, axis=axis), x.dtype
     else:
-        apply, dtype = partial(band.multiply, matrix, axis=axis), dtype or working
-        # XLA likes to compute `x` anew for every tap. That pays only if there are few, and if
-        # memory is the bottleneck. It does not fuse into a branch that it has to keep.
-        uses = jnp.float32(matrix.width) * jnp.maximum(_count([size]) / _count([x.shape[axis]]), 1)
+        matrix = _matrix(taps, step, transposed, working_dtype(dtype))
+        apply = partial(band.multiply, matrix, axis=axis)
+        # XLA likes to compute `x` anew for every tap that uses it, which pays only if those are
+        # few and memory is the bottleneck. It does not fuse into a branch that it has to keep.
+        uses = jnp.float32(matrix.width) * jnp.maximum(_count(shape) / _count(x.shape), 1)
         may_fuse = (uses <= 4) & (vectorised | (_count(x.shape) > LARGEST_CACHED))
         needed &= may_fuse | band.opaque_true()
-    skip = partial(_fit, axis=axis, size=size)
-    return lax.cond(needed, lambda x: apply(x).astype(dtype), lambda x: skip(x).astype(dtype), x)
+    return lax.cond(
+        needed, lambda x: apply(x).astype(dtype), lambda x: _fit(x, shape).astype(dtype), x
+    )
 
 
 def _count(shape: Sequence[Dim]) -> jax.Array:
     """Return the number of elements as a float, which does not overflow."""
-    return math.prod((jnp.float32(dimension_as_value(size)) for size in shape), start=jnp.float32(1))
+    return math.prod(
+        (jnp.float32(dimension_as_value(size)) for size in shape), start=jnp.float32(1)
+    )
 
 
 def _taps(step: Step, dtype: np.dtype) -> Taps:
@@ -134,14 +140,13 @@ def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.B
 
 
 def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> Any:
-    shape = list(x.shape)
-    for step in steps[::-1] if transposed else steps:
-        shape[step.axis] = step.n_in if transposed else step.n_out
-    return x.update(shape=tuple(shape), dtype=dtype, weak_type=False)
+    return x.update(shape=_shape_after(x.shape, steps, transposed), dtype=dtype, weak_type=False)
 
 
-def _transpose(cotangent: Any, x: Any, *, transposed: bool, **params: Any) -> list[jax.Array]:
-    return [_resample_p.bind(cotangent, transposed=not transposed, **params)]
+def _transpose(
+    cotangent: Any, x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool
+) -> list[jax.Array]:
+    return [_resample_p.bind(cotangent, steps=steps[::-1], dtype=dtype, transposed=not transposed)]
 
 
 def _batch(args: Sequence[jax.Array], axes: Sequence[int], **params: Any) -> tuple[jax.Array, int]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import max_dim
+from jax.core import max_dim, min_dim
 
 from jaxdist import _checks
 from jaxdist._dtypes import is_floating
@@ -101,26 +101,27 @@ def _resize(
 ) -> jax.Array:
     _check_options(convention, method, antialias, align_corners)
     dtype = image.dtype if is_floating(image.dtype) or method == "nearest" else np.dtype("float32")
-    changed = [not symbolic_equal_dim(*sizes) for sizes in zip(image.shape, shape, strict=True)]
-    if not any(changed):
-        return image.astype(dtype)
-    spec = [None if change else name for change, name in zip(changed, spec_of(image), strict=True)]
+    kept = [symbolic_equal_dim(*sizes) for sizes in zip(image.shape, shape, strict=True)]
+    spec = [name if keep else None for keep, name in zip(kept, spec_of(image), strict=True)]
     if any(symbolic_equal_dim(size, 0) for size in shape):
         return partitioned(lambda _: jnp.zeros(shape, dtype), image, spec=spec)
-    for axis in np.flatnonzero(changed).tolist():
-        _check_sizes(axis, image.shape[axis], shape[axis])
+    for axis, keep in enumerate(kept):
+        if not keep:
+            _check_sizes(axis, image.shape[axis], shape[axis])
 
     library = CONVENTIONS[convention]
     rule = (library.antialiased if antialias else library.plain)[method]
     corners = library.antialiased_corners if antialias else coordinates.corners
     placement = corners if align_corners else coordinates.half_pixel
-    run = partial(resample, shape=shape, rule=rule, placement=placement, dtype=dtype)
-    if method in library.when_growing:
+    by_rule = partial(resample, shape=shape, rule=rule, placement=placement, dtype=dtype)
+
+    def run(image: jax.Array) -> jax.Array:
+        if method not in library.when_growing:
+            return by_rule(image)
         growth = sum(max_dim(new - old, 0) for old, new in zip(image.shape, shape, strict=True))
-        instead = partial(run, rule=library.when_growing[method])
-        return partitioned(
-            lambda image: lax.cond(dimension_as_value(growth) > 0, instead, run, image), image, spec=spec
-        )
+        instead = partial(by_rule, rule=library.when_growing[method])
+        return lax.cond(dimension_as_value(growth) > 0, instead, by_rule, image)
+
     return partitioned(run, image, spec=spec)
 
 
@@ -143,7 +144,7 @@ def _full_shape(image_shape: tuple[Dim, ...], shape: Any, axes: Any) -> tuple[Di
 
 
 def _check_sizes(axis: int, n_in: Dim, n_out: Dim) -> None:
-    filled = decide(n_in, ">=", jax.core.min_dim(n_out, 1))
+    filled = decide(n_in, ">=", min_dim(n_out, 1))
     if filled.status == "never":
         raise ValueError(
             f"resize: axis {axis} of `image` is empty, so there is nothing to resize to {n_out}. "

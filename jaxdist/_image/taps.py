@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdist._image.coordinates import Array, Line, as_value
@@ -113,7 +114,8 @@ def pillow_box(axis: Axis) -> Taps:
         stop = (centres + width / 2 + 0.5).astype(int)
         return Taps(pixels, axis.real((distance > -0.5) & (distance <= 0.5) & (pixels < stop)), 2)
     if not axis.shrinks:
-        return nearest(axis)
+        pixels = nearest(axis).pixels
+        return Taps(pixels, jnp.ones(pixels.shape, axis.dtype), 1)
     line = axis.line.borders().plus_half()
     pixels = axis.window(line.floor(axis.outputs), count)
     return Taps(pixels, axis.real(pixels < line.floor(axis.outputs + 1)[None]), 2)

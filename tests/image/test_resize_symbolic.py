@@ -1,0 +1,90 @@
+"""Resize at symbolic sizes, where the program works out its own taps."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxdist import resize
+from jaxdist._image.coordinates import LONGEST_AXIS, half_pixel
+from tests.image.record_resize import noise
+from tests.image.resize_libraries import Options
+
+
+def export(fn, *specs, dtype=np.float32):
+    scope = jax.export.SymbolicScope()
+    shapes = [jax.export.symbolic_shape(spec, scope=scope) for spec in specs]
+    return jax.export.export(jax.jit(fn))(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
+
+
+def resize_like(signal, target, **options):
+    return resize(signal, target.shape, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        Options("jax", "area", True, align_corners=True),
+        Options("torch", "cubic", True, align_corners=True),
+        Options("pillow", "area", True),
+        Options("tensorflow", "cubic", False),
+    ],
+    ids=str,
+)
+def test_one_export_shrinks_and_grows(options):
+    concrete = partial(resize_like, **options._asdict())
+    exported = export(concrete, "n", "m").call
+    pairs = [(noise((n,))[:, 0], noise((m,))[:, 0]) for n, m in [(47, 3), (5, 17)]]
+
+    def run(fn):
+        results = [jax.vjp(partial(lambda y, x: fn(x, y), y), x) for x, y in pairs]
+        return [(out, pull(y)[0]) for (out, pull), (_, y) in zip(results, pairs, strict=True)]
+
+    actual, expected = (jax.jit(partial(run, fn))() for fn in (exported, concrete))
+    jax.tree.map(partial(assert_allclose, atol=1e-5), actual, expected)
+
+
+def test_opencv_area_sees_at_run_time_whether_an_axis_grows():
+    concrete = partial(resize, shape=(2, 4), method="area", convention="opencv")
+    exported = export(concrete, "7, w")
+    for width in (3, 4):
+        image = noise((7, width))[..., 0]
+        assert_allclose(exported.call(image), concrete(image), atol=1e-6)
+
+
+def test_an_axis_that_turns_out_equal_is_left_alone():
+    signal = np.float16([-0.0, np.nan, np.inf, 1, 6e-8])
+    exported = export(partial(resize, shape=(5,), method="cubic"), "n", dtype=np.float16)
+    assert np.asarray(exported.call(signal)).tobytes() == signal.tobytes()
+
+
+def test_sizes_that_may_be_zero():
+    def halve_and_double(x):
+        half = resize(x, (x.shape[0] // 2,))
+        return resize(half, (2 * half.shape[0],), "nearest")
+
+    exported = export(halve_and_double, "n")
+    assert exported.call(np.ones(1, np.float32)).shape == (0,)
+    assert_allclose(exported.call(np.float32([0, 1, 2, 3])), np.repeat([5 / 7, 16 / 7], 2), 1e-6)
+    with pytest.raises(ValueError, match=r"may be empty .* 'n - 1 >= 1'"):
+        export(lambda x: resize(x[1:], (4,)), "n")
+
+
+def test_a_long_axis_does_not_overflow():
+    n_in, n_out = 100_003, 70_001
+    exported = export(partial(resize_like, method="nearest"), "n", "m", dtype=np.int32)
+    picked = exported.call(np.arange(n_in, dtype=np.int32), np.zeros(n_out, np.int32))
+    assert_array_equal(picked, (2 * np.arange(n_out) + 1) * n_in // (2 * n_out))
+
+
+@settings(max_examples=200)
+@given(st.integers(1, LONGEST_AXIS), st.integers(1, LONGEST_AXIS))
+def test_positions_in_int32_are_exact(n_in, n_out):
+    outputs = np.linspace(-5, n_out, 64).astype(np.int32)
+    whole, rest, unit = half_pixel(n_in, n_out).split(jax.device_put(outputs))
+    exact = [divmod((2 * i + 1) * n_in - n_out, 2 * n_out) for i in outputs.tolist()]
+    assert (list(zip(whole.tolist(), rest.tolist(), strict=True)), unit) == (exact, 2 * n_out)
