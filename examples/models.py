@@ -43,7 +43,7 @@ class ResNet(nn.Module):
 
 
 class UNet(nn.Module):
-    """Four levels. It goes up by transposed convs, or by resizing to each skip's size."""
+    """Four levels by default. It goes up by transposed convs, or by resizing to each skip."""
 
     widths: Sequence[int] = (16, 32, 64, 128, 256)
     resize: bool = False

@@ -58,7 +58,7 @@ def conv(
     Returns:
         An array of the shape that `shape_poly.conv_shape` gives.
 
-    Example:
+    Examples:
         >>> import jaxdist
         >>> jaxdist.conv([[[1.0, 2, 3, 4, 5]]], [[[1.0, 1]]], [2], "SAME").tolist()
         [[[3.0, 7.0, 5.0]]]
@@ -123,7 +123,7 @@ def conv_transpose(
     Returns:
         An array of the shape that `shape_poly.conv_transpose_shape` gives.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, jaxdist
         >>> x = jnp.array([1.0, 2.0]).reshape(1, 2, 1)
         >>> jaxdist.conv_transpose(x, jnp.ones((3, 1, 1)), [2], "VALID").ravel().tolist()
@@ -172,15 +172,15 @@ def _conv(lhs: jax.Array, rhs: jax.Array, geometry: Keywords, options: Keywords)
     given = dict(geometry)
     shape = shape_poly.conv_shape(lhs.shape, rhs.shape, **given)
     layout = lax.conv_dimension_numbers(lhs.shape, rhs.shape, given["dimension_numbers"])
-    strides, pads = given["window_strides"], given["padding"]
-    ones = (1,) * len(strides)
+    ones = (1,) * (lhs.ndim - 2)
+    strides, pads = given["window_strides"] or ones, given["padding"]
     dilations = given["lhs_dilation"] or ones, given["rhs_dilation"] or ones
     if isinstance(pads, str):
         sizes = [lhs.shape[axis] for axis in layout.lhs_spec[2:]]
         pads = lax.padtype_to_pads(sizes, spans(rhs, layout, dilations[1]), strides, pads)
     axes = list(map(Axis, [low for low, _ in pads], strides, *dilations))
     groups = {name: given[name] for name in ("feature_group_count", "batch_group_count")}
-    return convolve_tiled(lhs, rhs, shape, layout, axes, **groups, **dict(options))
+    return convolve_tiled("conv", lhs, rhs, shape, layout, axes, **groups, **dict(options))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
@@ -189,12 +189,13 @@ def _conv_transpose(
 ) -> jax.Array:
     given = dict(geometry)
     shape = shape_poly.conv_transpose_shape(lhs.shape, rhs.shape, **given)
-    strides, padding, groups = given["strides"], given["padding"], given["feature_group_count"]
+    ones = (1,) * (lhs.ndim - 2)
+    strides, dilations = given["strides"] or ones, given["rhs_dilation"] or ones
+    padding, groups = given["padding"], given["feature_group_count"]
     spatial = "".join(map(chr, range(ord("a"), ord("a") + len(strides))))
     channels_last = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
     numbers = given["dimension_numbers"] or channels_last
     layout = lax.conv_dimension_numbers(lhs.shape, rhs.shape, numbers)
-    dilations = given["rhs_dilation"] or (1,) * len(strides)
 
     axes = []
     for i, span in enumerate(spans(rhs, layout, dilations)):
@@ -208,7 +209,7 @@ def _conv_transpose(
     if given["transpose_kernel"]:
         rhs = _transposed_kernel(rhs, layout, groups)
     return convolve_tiled(
-        lhs, rhs, shape, layout, axes, feature_group_count=groups, **dict(options)
+        "conv_transpose", lhs, rhs, shape, layout, axes, feature_group_count=groups, **dict(options)
     )
 
 

@@ -33,6 +33,7 @@ def spans(rhs: jax.Array, layout: lax.ConvDimensionNumbers, dilations: Sequence[
 
 
 def convolve_tiled(
+    function: str,
     lhs: jax.Array,
     rhs: jax.Array,
     shape: Sequence[Dim],
@@ -72,9 +73,12 @@ def convolve_tiled(
 
     strides = [axis.stride for axis in axes]
     tiled = _pad(_pad(lhs, filling), tiling)
-    result = lax.conv_general_dilated(
-        tiled, rhs, strides, pads, lhs_dilation, rhs_dilation, layout, **options
-    )
+    try:
+        result = lax.conv_general_dilated(
+            tiled, rhs, strides, pads, lhs_dilation, rhs_dilation, layout, **options
+        )
+    except (TypeError, ValueError) as error:  # The shapes are known to fit, so it is an option.
+        raise ValueError(f"{function}: JAX does not accept {options}. {error}") from None
     return _pad(result, cropping)
 
 

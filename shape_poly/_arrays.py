@@ -1,6 +1,7 @@
 """Changes of an array's shape that accept whatever can be proved."""
 
 import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,12 +24,12 @@ def broadcast_to(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[
     Raises:
         ValueError: A size of `x` is proved neither to be 1 nor to equal the one wanted.
 
-    Example:
+    Examples:
         >>> import shape_poly
         >>> shape_poly.broadcast_to([1, 2], (3, 2)).shape
         (3, 2)
     """
-    x, target = jnp.asarray(x), _as_target(shape)
+    x, target = _as_array(x), _as_target(shape)
     scope_of(*x.shape, *target)
     shapes = f"{x.shape} to {target}"
     complaint = f"Incompatible shapes for broadcasting: {shapes}."
@@ -58,12 +59,12 @@ def reshape(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[Dim])
         ValueError: The numbers of elements differ. If they differ at some sizes only, it is also
             an `InconclusiveDimensionOperation`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, shape_poly
         >>> shape_poly.reshape(jnp.zeros((2, 6)), (-1, 4)).shape
         (3, 4)
     """
-    x, target = jnp.asarray(x), _as_target(shape)
+    x, target = _as_array(x), _as_target(shape)
     scope_of(*x.shape, *target)
     complaint = f"Cannot reshape an array of shape {x.shape} to {target}."
     free = [axis for axis, dim in enumerate(target) if isinstance(dim, int) and dim == -1]
@@ -79,6 +80,13 @@ def reshape(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[Dim])
     target = _non_negative(target, complaint)
     require(x.size, "==", math.prod(target), complaint)
     return lax.reshape(x, target)
+
+
+def _as_array(x: Any) -> jax.Array:
+    try:
+        return jnp.asarray(x)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"`x` must be an array of numbers, got {reprlib.repr(x)}.") from error
 
 
 def _as_target(shape: Any) -> Shape:

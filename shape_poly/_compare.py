@@ -43,7 +43,7 @@ def decide(a: Dim, relation: str, b: Dim) -> Verdict:
         relation: One of `"=="`, `"!="`, `"<"`, `"<="`, `">"` and `">="`.
         b: The right side, concrete or of the same scope as `a`.
 
-    Example:
+    Examples:
         >>> from shape_poly import decide, parse_spec
         >>> (h,) = parse_spec("h", (8,))
         >>> decide(h // 2 // 2, "==", h // 4).status
@@ -99,7 +99,7 @@ def _question(a: Dim, relation: str, b: Dim) -> tuple[Claim, Claims]:
 def symbolic_equal_dim(a: Dim, b: Dim) -> bool:
     """Whether two dimensions are proved equal at every allowed size.
 
-    Example:
+    Examples:
         >>> from shape_poly import parse_spec, symbolic_equal_dim
         >>> h, w = parse_spec("h, w", (4, 4))
         >>> symbolic_equal_dim((h + 1) // 2, -(-h // 2)), symbolic_equal_dim(h, w)
@@ -111,7 +111,7 @@ def symbolic_equal_dim(a: Dim, b: Dim) -> bool:
 def symbolic_equal_one_of_dim(d: Dim, dims: Iterable[Dim]) -> bool:
     """Whether `d` is proved equal to one of `dims`, the same one at every allowed size.
 
-    Example:
+    Examples:
         >>> from shape_poly import parse_spec, symbolic_equal_one_of_dim
         >>> (h,) = parse_spec("h", (4,))
         >>> symbolic_equal_one_of_dim(h // 2 + (h + 1) // 2, [1, h])
@@ -125,7 +125,7 @@ def symbolic_equal_one_of_dim(d: Dim, dims: Iterable[Dim]) -> bool:
 def symbolic_equal_shape(s1: Sequence[Dim], s2: Sequence[Dim]) -> bool:
     """Whether two shapes have one rank and are proved equal on every axis.
 
-    Example:
+    Examples:
         >>> from shape_poly import parse_spec, symbolic_equal_shape
         >>> (h,) = parse_spec("h", (4,))
         >>> symbolic_equal_shape((h // 2 // 2, 3), (h // 4, 3))

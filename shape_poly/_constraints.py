@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
@@ -58,7 +59,7 @@ def build_dim(tree: Tree, scope: SymbolicScope) -> Dim:
 
 
 def parse_constraints(constraints: Iterable[str]) -> Claims:
-    if isinstance(constraints, str) or not isinstance(constraints, Iterable):
+    if isinstance(constraints, str) or not np.iterable(constraints):
         raise TypeError(
             f"`constraints` must be a sequence of strings such as ['h >= 16'], got {constraints!r}."
         )

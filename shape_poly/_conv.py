@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from shape_poly._compare import always, require
@@ -32,7 +33,7 @@ def conv_shape(
     Raises:
         ValueError: The arguments do not fit together, at some allowed sizes or at all of them.
 
-    Example:
+    Examples:
         >>> from shape_poly import conv_shape, parse_spec
         >>> conv_shape(parse_spec("b, 3, t", (1, 3, 9)), (8, 3, 5), (2,), "SAME")
         (b, 8, floordiv(t + 1, 2))
@@ -75,7 +76,7 @@ def conv_transpose_shape(
     Raises:
         ValueError: The arguments do not fit together, at some allowed sizes or at all of them.
 
-    Example:
+    Examples:
         >>> from shape_poly import conv_transpose_shape, parse_spec
         >>> conv_transpose_shape(parse_spec("b, t, 3", (1, 9, 3)), (4, 3, 8), (4,), "VALID")
         (b, 4*t, 8)
@@ -90,11 +91,14 @@ def conv_transpose_shape(
     lhs, rhs = _take(lhs, axes.lhs_spec), _take(rhs, axes.rhs_spec)
     strides = per_axis(name, "strides", strides, rank)
     spans = list(map(dilated, rhs[2:], per_axis(name, "rhs_dilation", rhs_dilation, rank)))
-    if transpose_kernel:  # The kernel is that of the forward conv, whose outputs are our inputs.
+    if _as_flag(
+        "transpose_kernel", transpose_kernel
+    ):  # The kernel is that of the forward conv, whose outputs are our inputs.
         groups = _group_count(name, "feature_group_count", feature_group_count)
         rhs = (rhs[1] * groups, _share(name, "kernel's output features", rhs[0], groups), *rhs[2:])
     leading = _batch_and_features(name, lhs, rhs, feature_group_count, 1)
-    pads = _transposed_pads(padding, lhs[2:], spans, strides, use_consistent_padding)
+    consistent = _as_flag("use_consistent_padding", use_consistent_padding)
+    pads = _transposed_pads(padding, lhs[2:], spans, strides, consistent)
     extra = _output_padding(output_padding, rank)
     pads = [(low, high + more) for (low, high), more in zip(pads, extra, strict=True)]
     extents = _padded(name, padding, lhs[2:], strides, pads)
@@ -117,6 +121,12 @@ def _transposed_pads(
     raise ValueError(
         f"conv_transpose: `padding` must be 'VALID', 'SAME' or (low, high) pairs, got {padding!r}."
     )
+
+
+def _as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer):
+        raise TypeError(f"conv_transpose: `{name}` must be True or False, got {value!r}.")
+    return bool(value)
 
 
 def _output_padding(value: Any, rank: int) -> Shape:

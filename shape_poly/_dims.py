@@ -106,7 +106,7 @@ def dimension_as_value(d: Dim) -> jax.Array:
     Returns:
         A weakly typed integer scalar, which promotes as a Python int does.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, shape_poly
         >>> def mean(x):
         ...     return x.sum() / shape_poly.dimension_as_value(x.shape[0])

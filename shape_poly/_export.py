@@ -1,6 +1,6 @@
 """Export once for every size."""
 
-import operator
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -47,7 +47,7 @@ def export(
         InconclusiveDimensionOperation: The outcome depends on the sizes. The message has the line,
             sizes at which it fails, and constraints with which a trial export succeeded.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, shape_poly
         >>> def add_halves(x):
         ...     half = x.shape[0] // 2
@@ -58,9 +58,9 @@ def export(
     """
     if not callable(fn):
         raise TypeError(f"export: `fn` must be a function, got {fn!r}.")
-    if isinstance(platforms, str):
-        raise TypeError(f"export: `platforms` must be a sequence. Pass [{platforms!r}].")
-    if not hasattr(vjp_order, "__index__") or operator.index(vjp_order) < 0:
+    if platforms is not None and not _is_list_of_names(platforms):
+        raise TypeError(f"export: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
+    if not isinstance(vjp_order, numbers.Integral) or vjp_order < 0:
         raise ValueError(f"export: `vjp_order` must be 0 or a positive integer, got {vjp_order!r}.")
     given = parse_constraints(constraints)
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
@@ -88,6 +88,10 @@ def export(
         return outcome
 
     return export_like
+
+
+def _is_list_of_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and {type(item) for item in value} == {str}
 
 
 def _check_examples(specs: Sequence[Any], examples: Sequence[Any], given: Claims) -> Claims:

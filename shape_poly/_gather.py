@@ -20,7 +20,7 @@ def gather_shape(
     Raises:
         ValueError: The arguments do not fit together, at some allowed sizes or at all of them.
 
-    Example:
+    Examples:
         >>> from jax import lax
         >>> from shape_poly import gather_shape, parse_spec
         >>> n, k = parse_spec("n, k", (5, 2))
@@ -53,7 +53,7 @@ def classify_gather(
         `"slice"` (one dynamic slice), `"batched_slice"` (one dynamic slice for each position on
         one batch axis) and `"general"`.
 
-    Example:
+    Examples:
         >>> from jax import lax
         >>> from shape_poly import classify_gather
         >>> rows = lax.GatherDimensionNumbers((1,), (0,), (0,))

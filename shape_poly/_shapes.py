@@ -34,7 +34,7 @@ def divide_shape_sizes(s1: Sequence[Dim], s2: Sequence[Dim]) -> Dim:
     Raises:
         InconclusiveDimensionOperation: The division leaves a remainder at some allowed sizes.
 
-    Example:
+    Examples:
         >>> from shape_poly import divide_shape_sizes, parse_spec
         >>> b, h = parse_spec("b, h", (2, 3))
         >>> divide_shape_sizes((b, 4, h), (2, h))
@@ -62,7 +62,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     Raises:
         ValueError: Two sizes on one axis are not proved equal, and neither is proved to be 1.
 
-    Example:
+    Examples:
         >>> from shape_poly import broadcast_shapes, parse_spec
         >>> h, w = parse_spec("h, w", (2, 3))
         >>> broadcast_shapes((h, 1), (3, 1, w))

@@ -30,7 +30,7 @@ def parse_spec(
     Raises:
         ValueError: The spec is malformed, or `arg_shape` contradicts it or the constraints.
 
-    Example:
+    Examples:
         >>> from shape_poly import parse_spec
         >>> parse_spec("b, 2*(h + 1), ...", (4, 10, 3))
         (b, 2*h + 2, 3)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -50,7 +51,7 @@ def verify(
     Raises:
         AssertionError: The two differ, or only one of them runs. The message gives the sizes.
 
-    Example:
+    Examples:
         >>> import jax, jax.numpy as jnp, shape_poly
         >>> def pad_to_even(x):
         ...     return jnp.pad(x, (0, 1)) if x.shape[0] % 2 else x
@@ -60,6 +61,10 @@ def verify(
         Traceback (most recent call last):
         AssertionError: At n = 2, the result is float32[3] when exported but float32[2] under jit.
     """
+    if not callable(fn):
+        raise TypeError(f"verify: `fn` must be a function, got {fn!r}.")
+    if not (isinstance(rtol, numbers.Real) and isinstance(atol, numbers.Real)):
+        raise TypeError(f"verify: `rtol` and `atol` must be numbers, got {rtol!r} and {atol!r}.")
     leaves, structure = _flatten_examples(exported, examples)
     shapes = [tuple(map(tree_of, aval.shape)) for aval in exported.in_avals]
     jitted, compared, last_error = jax.jit(fn), False, None
@@ -182,6 +187,8 @@ def _difference(actual: Any, expected: Any, rtol: float, atol: float) -> str | N
 
 
 def _to_numpy(x: jax.Array) -> np.ndarray:
+    if isinstance(x, jax.core.Tracer):
+        raise TypeError("verify: it compares values, so call it outside `jit` and other tracing.")
     if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         x = jax.random.key_data(x)
     return np.asarray(x, np.float64 if jnp.issubdtype(x.dtype, jnp.floating) else None)

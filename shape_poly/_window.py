@@ -33,7 +33,7 @@ def reduce_window_shape(
         base_dilation: The spacing of the operand's elements on each axis.
         window_dilation: The spacing of the window's elements on each axis.
 
-    Example:
+    Examples:
         >>> from shape_poly import parse_spec, reduce_window_shape
         >>> reduce_window_shape(parse_spec("h, 3", (8, 3)), (2, 1), (2, 1), "VALID")
         (floordiv(h, 2), 3)
