@@ -20,7 +20,7 @@ MOST_UNROLLED = 8  # taps; more take seconds to compile
 
 Place = int | jax.Array  # along one axis of the block
 Tap = Sequence[Place]  # x first
-Weight = Callable[[Place], jax.Array]
+Arrays = Sequence[jax.Array]  # one for each axis, x first
 
 
 class Sampling(NamedTuple):
@@ -42,28 +42,18 @@ class Footprint:
     """
 
     def __init__(self, points: jax.Array, spatial: Sequence[Dim], how: Sampling):
-        sizes = spatial[::-1]
-        self._width = WIDTHS[how.method]
-        self.taps = list(itertools.product(range(self._width), repeat=len(sizes)))
-        self._lasts = [jnp.array(size - 1, jnp.uint32) for size in sizes]
-        self._strides = [jnp.array(math.prod(sizes[:i]), jnp.uint32) for i in range(len(sizes))]
-        lengths = [jnp.array(size, jnp.int32) for size in sizes]
-        positions = [_position(points[:, i], n, how) for i, n in enumerate(lengths)]
-        starts, self._weights = zip(
-            *map(partial(_window, how=how), positions, lengths), strict=True
-        )
-        undefined = reduce(jnp.logical_or, map(jnp.isnan, positions))
-        self.background = jnp.where(undefined, points.dtype.type(np.nan), 0)[:, None]
-        # As a sum over an array, the index gets a vectorised pass of its own. As a sum of columns
-        # it would be worked out point by point, beside the gathers.
-        parts = jnp.stack(starts, 1).astype(jnp.uint32) * jnp.stack(self._strides)[None]
-        # The bound changes no value, but spares each gather a bounds check of its own.
-        bound = self._offset(self._lasts) - self._offset(self.taps[-1])
-        self._start = jnp.minimum(parts.sum(1, dtype=jnp.uint32), bound)
+        self._how, self._columns = how, jnp.unstack(points, axis=1)
+        self.taps = list(itertools.product(range(WIDTHS[how.method]), repeat=len(spatial)))
+        self._lengths = [jnp.array(size, jnp.int32) for size in spatial[::-1]]
+        windows = map(partial(_window, how=how), self._columns, self._lengths)
+        starts, self._profiles, undefined = zip(*windows, strict=True)
+        nan = points.dtype.type(np.nan)
+        self.background = jnp.where(reduce(lax.bitwise_or, undefined), nan, 0)[:, None]
+        self._start = _flat_start(starts, self._lengths, self.taps[-1])
 
     def index(self, tap: Tap) -> jax.Array:
         """Return the tap's row in the flattened image, `(N, 1)`."""
-        return (self._start + self._offset(tap))[:, None]
+        return self._start + _offset(tap, self._lengths)
 
     def read(self, image: jax.Array, tap: Tap, dtype: np.dtype) -> jax.Array:
         """Return the tap's pixel, `(N, C)`."""
@@ -73,31 +63,80 @@ class Footprint:
         return pixels.astype(dtype)
 
     def weight(self, tap: Tap) -> jax.Array:
-        """Return the tap's weight, `(N, 1)`."""
-        factors = (weight(k) for weight, k in zip(self._weights, tap, strict=True))
-        return reduce(lax.mul, factors)[:, None]
+        """Return the tap's weight, `(N,)`."""
+        return _weight(self._profiles, self._lengths, tap)
+
+    def slopes(self) -> Callable[[Tap], Arrays]:
+        """Return the function that gives the derivative of a tap's weight in each coordinate."""
+        rates = [
+            jax.jvp(lambda x, n=n: _window(x, n, self._how)[1], [x], [jnp.ones_like(x)])[1]
+            for x, n in zip(self._columns, self._lengths, strict=True)
+        ]
+        return partial(_slopes, self._profiles, rates, self._lengths)
 
     def sum(self, fn: Callable[[Sequence[Tap]], jax.Array], start: jax.Array) -> jax.Array:
         """Return `start` plus `fn(taps)`, summed over groups that hold each tap once."""
         if len(self.taps) <= MOST_UNROLLED:
             return start + fn(self.taps)
 
-        @jax.checkpoint
         def add_row(total: jax.Array, row: Tap) -> tuple[jax.Array, None]:
-            return total + fn([(k, *row) for k in range(self._width)]), None
+            return total + fn([(k, *row) for k in range(WIDTHS[self._how.method])]), None
 
         rows = np.array([tap[1:] for tap in self.taps if tap[0] == 0], np.int32)
         return lax.scan(add_row, start, list(rows.T))[0]
 
-    def _offset(self, tap: Tap) -> jax.Array:
+
+@jax.jit
+def _flat_start(starts: Arrays, lengths: Arrays, last_tap: Tap) -> jax.Array:
+    sizes = [n.astype(jnp.uint32) for n in lengths]
+    *strides, pixels = itertools.accumulate(sizes, lax.mul, initial=jnp.uint32(1))
+    # As a sum over an array, the index gets a vectorised pass of its own. As a sum of columns it
+    # would be worked out point by point, beside the gathers.
+    parts = jnp.stack(starts, 1).astype(jnp.uint32) * jnp.stack(strides)[None]
+    # The bound changes no value, but spares each gather a bounds check of its own.
+    bound = pixels - 1 - _offset(last_tap, lengths)
+    return jnp.minimum(parts.sum(1, dtype=jnp.uint32, keepdims=True), bound)
+
+
+@jax.jit
+def _offset(tap: Tap, lengths: Arrays) -> jax.Array:
+    offset = jnp.uint32(0)
+    for place, n in zip(tap[::-1], lengths[::-1], strict=True):
         # A block overhangs an image that is smaller than it, and has no weight there.
-        places = map(lax.min, map(jnp.uint32, tap), self._lasts)
-        return reduce(lax.add, map(lax.mul, places, self._strides))
+        offset = offset * n.astype(jnp.uint32) + jnp.minimum(place, n - 1).astype(jnp.uint32)
+    return offset
 
 
-def _window(position: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Array, Weight]:
-    """Return the block's first pixel on an axis of `n`, and the weight of each of its places."""
+@jax.jit
+def _weight(profiles: Arrays, lengths: Arrays, tap: Tap) -> jax.Array:
+    return reduce(lax.mul, map(_axis_weight, profiles, lengths, tap))
+
+
+@jax.jit
+def _slopes(profiles: Arrays, rates: Arrays, lengths: Arrays, tap: Tap) -> Arrays:
+    def along(axis: int, profile: jax.Array) -> jax.Array:
+        return _weight([*profiles[:axis], profile, *profiles[axis + 1 :]], lengths, tap)
+
+    return [jax.jvp(partial(along, i), [profiles[i]], [rate])[1] for i, rate in enumerate(rates)]
+
+
+def _axis_weight(profile: jax.Array, n: jax.Array, place: Place) -> jax.Array:
+    if profile.ndim == 2:
+        return lax.dynamic_index_in_dim(profile, place, keepdims=False)
+    # Not `kernels.linear`: on a whole pixel, the slope must be the one towards the next.
+    k = jnp.asarray(place, profile.dtype)
+    weight = jnp.where(profile < k, profile - (k - 1), k + 1 - profile)
+    return jnp.where((profile >= k - 1) & (profile < k + 1) & (place < n), weight, 0)
+
+
+@partial(jax.jit, static_argnames="how")
+def _window(coordinate: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Array, ...]:
+    """Return the block's first pixel on an axis of `n`, its profile, and whether it is undefined.
+
+    A cubic profile is the `(4, N)` weights. Any other is the position within the block.
+    """
     width = WIDTHS[how.method]
+    position = _position(coordinate, n, how)
     position = jnp.round(position) if how.method == "nearest" else position
     whole = jnp.floor(position)
     # The conversion saturates, so this is right for huge and infinite coordinates too.
@@ -110,18 +149,8 @@ def _window(position: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Array
     fraction = jnp.where(flat, 0, position - whole)
     start = jnp.clip(pixel - (width - 1) // 2, 0, jnp.maximum(n - width, 0))
     if how.method == "cubic":
-        return start, partial(
-            lax.dynamic_index_in_dim, _cubic(pixel, fraction, start, n, how), keepdims=False
-        )
-    return start, partial(_linear, (pixel - start).astype(fraction.dtype) + fraction, n)
-
-
-@jax.jit
-def _linear(offset: jax.Array, n: jax.Array, place: Place) -> jax.Array:
-    """Return the triangle around `place`. On a whole pixel, its slope is that towards the next."""
-    k = jnp.asarray(place, offset.dtype)
-    weight = jnp.where(offset < k, offset - (k - 1), k + 1 - offset)
-    return jnp.where((offset >= k - 1) & (offset < k + 1) & (place < n), weight, 0)
+        return start, _cubic(pixel, fraction, start, n, how), jnp.isnan(position)
+    return start, (pixel - start).astype(fraction.dtype) + fraction, jnp.isnan(position)
 
 
 def _cubic(

@@ -195,8 +195,7 @@ def _sample_batch(function: str, image: jax.Array, grid: jax.Array, how: Samplin
         points = grid.reshape(math.prod(out), d).astype(inner)
         return sample(image, points, how, dtype).reshape(*out, image.shape[-1])
 
-    batch_spec = broadcast_spec(spec_of(image)[:rank], spec_of(grid)[:rank])
-    spec = (*batch_spec, *[None] * len(out), spec_of(image)[-1])
+    spec = broadcast_spec((*spec_of(image)[:rank], *[None] * len(out)), spec_of(grid)[:-1])
     return partitioned(run, *vary_alike(image, grid), spec=spec)
 
 

@@ -5,7 +5,7 @@ are written out, and keep nothing but the arguments.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -32,10 +32,10 @@ def sample(image: jax.Array, points: jax.Array, how: Sampling, dtype: np.dtype) 
     """Return the `(N, C)` samples as `dtype`. Sums are computed in the dtype of `points`."""
     if how.method == "nearest":
         return _nearest(image, points, how, dtype)
-    result = _blend(image, points, how, _masked_product).astype(dtype)
+    result = _blend(image, points, how).astype(dtype)
     if how.units == "pixels":  # arithmetic would lose the sign of zero, and subnormal numbers
-        between = _any_coordinate(lambda x: x != jnp.floor(x), points)
-        return jnp.where(between, result, _nearest(image, points, how, dtype))
+        whole = jnp.all(points == jnp.floor(points), axis=1, keepdims=True)
+        return jnp.where(whole, _nearest(image, points, how, dtype), result)
     return result
 
 
@@ -59,22 +59,20 @@ def _nearest(image: jax.Array, points: jax.Array, how: Sampling, dtype: np.dtype
     footprint = Footprint(points, image.shape[:-1], how._replace(method="nearest"))
     [tap] = footprint.taps
     background = footprint.background.astype(dtype) if is_floating(dtype) else dtype.type(0)
-    return jnp.where(footprint.weight(tap) == 0, background, footprint.read(image, tap, dtype))
+    outside = footprint.weight(tap)[:, None] == 0
+    return jnp.where(outside, background, footprint.read(image, tap, dtype))
 
 
-def _blend(image: jax.Array, points: jax.Array, how: Sampling, product: Callable) -> jax.Array:
+def _blend(image: jax.Array, points: jax.Array, how: Sampling) -> jax.Array:
     footprint = Footprint(points, image.shape[:-1], how)
 
     def blend(taps: Sequence[Tap]) -> jax.Array:
         pixels = [footprint.read(image, tap, points.dtype) for tap in taps]
-        return reduce(lax.add, map(product, map(footprint.weight, taps), pixels))
+        weights = [footprint.weight(tap)[:, None] for tap in taps]
+        return reduce(lax.add, map(_masked_product, weights, pixels))
 
     shape = (points.shape[0], image.shape[-1])
     return footprint.sum(blend, jnp.broadcast_to(footprint.background, shape))
-
-
-def _any_coordinate(test: Callable[[jax.Array], jax.Array], points: jax.Array) -> jax.Array:
-    return reduce(jnp.logical_or, map(test, jnp.split(points, points.shape[1], axis=1)))
 
 
 def _masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
@@ -84,31 +82,47 @@ def _masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where(weight * per_channel == 0, 0, weight * value)
 
 
-def _finite_product(weight: jax.Array, value: jax.Array) -> jax.Array:
-    """Return the same without masking a finite value, so that a weight of zero has a slope."""
+def _tamed(value: jax.Array, weight: jax.Array) -> jax.Array:
+    """Zero NaN and infinity where the weight is zero. A finite value still counts for its slope."""
+    # One comparison, for the same reason as above.
     masking_weight = jnp.where(jnp.isfinite(value), value.dtype.type(np.nan), 0)
-    return weight * jnp.where(weight == masking_weight, 0, value)
+    return jnp.where(weight == masking_weight, 0, value)
+
+
+def _dot(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
+    return reduce(lax.add, map(jnp.multiply, left, right))
 
 
 @partial(jax.jit, static_argnames="how")
-def _push_points(dot: jax.Array, image: jax.Array, points: jax.Array, how: Sampling) -> jax.Array:
-    return jax.jvp(lambda points: _blend(image, points, how, _finite_product), [points], [dot])[1]
+def _push_points(move: jax.Array, image: jax.Array, points: jax.Array, how: Sampling) -> jax.Array:
+    footprint = Footprint(points, image.shape[:-1], how)
+    slopes, moves = footprint.slopes(), jnp.unstack(move, axis=1)
+
+    def change(taps: Sequence[Tap]) -> jax.Array:
+        pixels = [footprint.read(image, tap, points.dtype) for tap in taps]
+        weights = [footprint.weight(tap)[:, None] for tap in taps]
+        rates = [_dot(slopes(tap), moves)[:, None] for tap in taps]
+        return _dot(rates, map(_tamed, pixels, weights))
+
+    return footprint.sum(change, jnp.zeros_like(move, shape=(move.shape[0], image.shape[-1])))
 
 
 def _pull_to_points(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, how: Sampling
 ) -> jax.Array:
-    def score(points: jax.Array) -> jax.Array:
-        footprint = Footprint(points, image.shape[:-1], how)
+    # Or XLA would share the gathers with the forward pass, and store them all.
+    image, points = lax.optimization_barrier((image, points))
+    footprint = Footprint(points, image.shape[:-1], how)
+    slopes, d = footprint.slopes(), points.shape[1]
 
-        def of_taps(taps: Sequence[Tap]) -> jax.Array:
-            terms = [footprint.read(image, tap, points.dtype) * cotangent for tap in taps]
-            sums = [x[:, None] for x in _channel_sums(terms)]
-            return reduce(lax.add, map(_finite_product, map(footprint.weight, taps), sums))
+    def gradient(taps: Sequence[Tap]) -> jax.Array:
+        sums = _channel_sums([footprint.read(image, tap, points.dtype) * cotangent for tap in taps])
+        sums = list(map(_tamed, sums, map(footprint.weight, taps)))
+        columns = [_dot(axis, sums)[:, None] for axis in zip(*map(slopes, taps), strict=True)]
+        # Selected, because XLA would store each column before it concatenates them.
+        return lax.select_n(*jnp.broadcast_arrays(jnp.arange(d)[None], *columns))
 
-        return footprint.sum(of_taps, jnp.zeros_like(points[:, :1])).sum()
-
-    return jax.grad(score)(points)
+    return footprint.sum(gradient, jnp.zeros_like(points))
 
 
 @jax.custom_jvp
@@ -148,7 +162,8 @@ def _scatter(
         values = jnp.pad(chunk(cotangent).astype(points.dtype), ((0, 0), (0, spare)))
 
         def add_tap(total: jax.Array, tap: Tap) -> tuple[jax.Array, None]:
-            terms = _finite_product(footprint.weight(tap), values)
+            weight = footprint.weight(tap)[:, None]
+            terms = weight * _tamed(values, weight)
             return lax.scatter_add(total, footprint.index(tap), terms, numbers), None
 
         return lax.scan(add_tap, total, list(np.array(footprint.taps, np.int32).T))[0], None

@@ -23,11 +23,10 @@ class Neighborhood:
         # The weights are scaled to sum to at most 1, so that no sum overflows. Powers of two round
         # nothing, so an even patch of whole numbers has exactly its own value as its mean.
         self._channel_weight = 1 / _power_of_two_above(channels)
-        self._kernel = kernel / (
-            _power_of_two_above(jnp.abs(kernel).sum()) * jnp.sign(kernel.sum())
-        )
+        kernel = kernel / _power_of_two_above(jnp.abs(kernel).sum())
+        self._kernel, total = kernel * jnp.sign(kernel.sum()), jnp.abs(kernel.sum())
         per_pixel = self._channel_weight * channels
-        self._weight = per_pixel * self._kernel.sum() ** (3 - kernel.ndim)
+        self._weight = per_pixel * (total if kernel.ndim == 2 else total**2)
         plane = image.shape[-3:-1] if channel_axis == -1 else image.shape[-2:]
         inside = correlate(jnp.full(plane, per_pixel), self._kernel)
         inside = jnp.expand_dims(inside, channel_axis)
@@ -42,9 +41,10 @@ class Neighborhood:
     ) -> jax.Array:
         scale = _scale_for_squares(*lax.stop_gradient((x, threshold)))
         energy = self._sum(lambda x: jnp.square(x * scale), x) * self._weight
-        root = jnp.sqrt(jnp.where(energy == 0, 1, energy))  # or the gradient would be infinite
-        spread = jnp.where(energy == 0, 0, root) / self._weight_inside
-        return x * scale / jnp.where(spread <= threshold * scale, thresval * scale, spread)
+        # The spread is `root / inside`. Zero is kept from the root, whose slope there is infinite.
+        root, inside = jnp.sqrt(jnp.where(energy == 0, 1, energy)), self._weight_inside
+        low = (energy == 0) | (root <= threshold * scale * inside) | (inside < 0)
+        return x * scale * (jnp.where(low, 1, inside) / jnp.where(low, thresval * scale, root))
 
     def _sum(self, fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
         """Return the weighted sum of `fn(x)` around each pixel, as one channel."""
@@ -65,6 +65,7 @@ def _power_of_two_above(x: jax.Array) -> jax.Array:
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     """Return a factor per image that centres its magnitudes on 1, if the squares stay finite."""
     info = jnp.finfo(x.dtype)
+    x = lax.collapse(x, x.ndim - 3)
     # Magnitudes are ordered like their bits, and XLA vectorises this reduction of integers.
     integer = np.dtype(f"int{info.bits}")
     bits, most = lax.bitcast_convert_type(jnp.abs(x), integer), info.max.view(integer)
@@ -72,13 +73,11 @@ def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
         (jnp.where(bits > 0, bits, most), jnp.where(bits <= most, bits, 0)),
         (most, integer.type(0)),
         lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
-        range(x.ndim - 3, x.ndim),
+        (x.ndim - 1,),
     )
     smallest, largest = (lax.bitcast_convert_type(bits, x.dtype) for bits in extremes)
-    bound = float(info.max) ** 0.75
+    bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow
     smallest = jnp.clip(jnp.maximum(smallest, threshold), 1 / bound, bound)
     largest = jnp.maximum(largest, smallest)
-    scale = jnp.minimum(
-        lax.rsqrt(smallest) * lax.rsqrt(largest), float(info.max) ** 0.5 / 8 / largest
-    )
-    return scale[..., None, None, None]
+    centring, ceiling = lax.rsqrt(smallest) * lax.rsqrt(largest), float(info.max) ** 0.5 / 8
+    return jnp.minimum(centring, ceiling / largest)[..., None, None, None]
