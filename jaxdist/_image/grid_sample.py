@@ -18,8 +18,6 @@ from jaxdist._linear import vary_alike
 from jaxdist._sharding import broadcast_spec, partitioned, spec_of
 from shape_poly import Dim
 
-__all__ = ["affine_grid", "bilinear_sampler", "grid_sample"]
-
 METHODS = {name: name for name in WIDTHS} | {"bilinear": "linear", "bicubic": "cubic"}
 PADDING_MODES = ("zeros", "border", "reflection")
 UNITS = ("normalized", "pixels")

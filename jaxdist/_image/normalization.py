@@ -13,8 +13,6 @@ from jaxdist._dtypes import floating_dtype, working_dtype
 from jaxdist._image.neighborhood import Neighborhood
 from jaxdist._sharding import partitioned, spec_of
 
-__all__ = ["contrastive_normalization", "divisive_normalization", "subtractive_normalization"]
-
 DEFAULT_KERNEL_SIZE = 9
 
 
