@@ -9,12 +9,12 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import arithmetic, probability, resize, shapes, warp
+from benchmarks import arithmetic, eager, probability, resize, shapes, warp
 from benchmarks.measure import EXPORTED, OURS, enter, prepare, race
 from benchmarks.results import Result, tables
 from benchmarks.workload import Workload
 
-MODULES = (resize, probability, warp, arithmetic, shapes)
+MODULES = (resize, probability, warp, arithmetic, shapes, eager)
 
 
 def measure(workload: Workload, options: argparse.Namespace) -> Result:

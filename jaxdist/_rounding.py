@@ -114,7 +114,7 @@ def _divide(division: Division, x: jax.Array, y: jax.Array) -> jax.Array:
 
     def run(*operands: jax.Array) -> jax.Array:
         promoted = (operand.astype(dtype).astype(inner) for operand in operands)
-        return division(*(jnp.broadcast_to(x, shape) for x in promoted)).astype(dtype)
+        return division(*(shape_poly.broadcast_to(x, shape) for x in promoted)).astype(dtype)
 
     return partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))
 

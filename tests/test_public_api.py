@@ -1,0 +1,129 @@
+"""The public names and signatures. Released programs rely on each line of this file."""
+
+import inspect
+import re
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxdist
+import shape_poly
+
+SHAPE_POLY = """
+parse_spec(spec, arg_shape, *, constraints=(), scope=None)
+symbolic_equal_dim(a, b)
+symbolic_equal_one_of_dim(d, dims)
+symbolic_equal_shape(s1, s2)
+decide(a, relation, b)
+dimension_as_value(d)
+divide_shape_sizes(s1, s2)
+broadcast_shapes(*shapes)
+broadcast_to(x, shape)
+reshape(x, shape)
+conv_shape(lhs_shape, rhs_shape, window_strides, padding, lhs_dilation=None, rhs_dilation=None,
+    dimension_numbers=None, feature_group_count=1, batch_group_count=1)
+conv_transpose_shape(lhs_shape, rhs_shape, strides, padding, rhs_dilation=None,
+    dimension_numbers=None, transpose_kernel=False, precision=None, preferred_element_type=None,
+    use_consistent_padding=False, *, output_padding=0, feature_group_count=1)
+reduce_window_shape(shape, window_dimensions, window_strides, padding, base_dilation=None,
+    window_dilation=None)
+gather_shape(operand_shape, indices_shape, dimension_numbers, slice_sizes)
+classify_gather(operand_shape, indices_shape, dimension_numbers, slice_sizes)
+export(fn, *specs, constraints=(), platforms=None, vjp_order=0)
+verify(exported, fn, *examples, rtol=0.0001, atol=0.0001)
+Dim
+Verdict
+InconclusiveDimensionOperation
+"""
+
+JAXDIST = """
+floor(x, *, gradient='zero')
+floor_divide(x, y)
+floor_mod(x, y)
+average(a, axis=None, weights=None, returned=False, *, keepdims=False)
+multinomial(key, weights, num_samples=1, *, replacement=True, from_logits=False)
+Categorical(*, logits=None, probs=None)
+prob2logit(prob, binary=True)
+logit2prob(logit, binary=True)
+sum_right_most(x, ndim)
+constraint_check(condition, message)
+digamma
+gammaln
+erf
+erfinv
+resize(image, shape, method='linear', antialias=None, precision=Precision.HIGHEST, *, axes=None,
+    align_corners=False, convention='jax')
+grid_sample(image, grid, method='linear', *, padding_mode='zeros', align_corners=False,
+    units='normalized')
+affine_grid(theta, shape, *, align_corners=False)
+bilinear_sampler(image, x, y)
+divisive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001, channel_axis=-1)
+subtractive_normalization(image, kernel=None, *, channel_axis=-1)
+contrastive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001,
+    channel_axis=-1)
+conv(lhs, rhs, window_strides, padding, lhs_dilation=None, rhs_dilation=None,
+    dimension_numbers=None, feature_group_count=1, batch_group_count=1, precision=None,
+    preferred_element_type=None, out_sharding=None)
+conv_transpose(lhs, rhs, strides, padding, rhs_dilation=None, dimension_numbers=None,
+    transpose_kernel=False, precision=None, preferred_element_type=None,
+    use_consistent_padding=False, *, output_padding=0, feature_group_count=1)
+"""
+
+CATEGORICAL = """
+logits
+probs
+batch_shape
+num_categories
+log_prob(self, value)
+prob(self, value)
+cdf(self, value)
+quantile(self, q)
+entropy(self)
+cross_entropy(self, other)
+kl_divergence(self, other)
+mode(self)
+mean(self)
+variance(self)
+sample(self, key, sample_shape=())
+sample_and_log_prob(self, key, sample_shape=())
+relaxed_sample(self, key, temperature, sample_shape=(), *, hard=False)
+truncate(self, *, top_k=None, top_p=None, min_p=None)
+"""
+
+
+def without_annotations(function):
+    signature = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(parameters))
+
+
+@pytest.mark.parametrize(
+    ("owner", "listing"),
+    [(shape_poly, SHAPE_POLY), (jaxdist, JAXDIST), (jaxdist.Categorical, CATEGORICAL)],
+    ids=["shape_poly", "jaxdist", "Categorical"],
+)
+def test_names_and_signatures(owner, listing):
+    pinned = dict(re.findall(r"^(\w+)(.*)$", listing.replace("\n    ", " "), re.MULTILINE))
+    public = {name for name in dir(owner) if not name.startswith("_")}
+    assert public == set(pinned) == set(getattr(owner, "__all__", public))
+    for name, signature in pinned.items():
+        if signature:
+            assert without_annotations(getattr(owner, name)) == signature, name
+
+
+def test_names_that_are_jaxs_own():
+    assert shape_poly.InconclusiveDimensionOperation is jax.errors.InconclusiveDimensionOperation
+    for name in ("digamma", "gammaln", "erf", "erfinv"):
+        assert getattr(jaxdist, name) is getattr(jax.scipy.special, name)
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [(jaxdist, r"jax\._src|shape_poly\._"), (shape_poly, r"(from|import) (jax\._src|jaxdist)")],
+    ids=["jaxdist", "shape_poly"],
+)
+def test_imports_run_one_way_through_public_names(package, forbidden):
+    sources = list(Path(package.__file__).parent.rglob("*.py"))
+    assert sources
+    assert [path for path in sources if re.search(forbidden, path.read_text())] == []
