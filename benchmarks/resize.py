@@ -47,7 +47,8 @@ class Job:
 
 def draw(shape, scale=1, dtype=np.float32):
     values = np.random.default_rng(0).random((scale * shape[0], *shape[1:]), np.float32)
-    return (256 * values).astype(dtype)
+    values *= 256
+    return values.astype(dtype, copy=False)
 
 
 def channels_last(array):
@@ -109,9 +110,10 @@ def opencv(job, method):
     )
 
 
-def agree_between_ties(job, ours, theirs):
+def agree_on_pixels(job, ours, theirs):
+    """Leave out the ties that a peer may round either way: those at a fractional scale."""
     rows, columns = (
-        (2 * np.arange(new) + 1) * old % (2 * new) != 0
+        ((2 * np.arange(new) + 1) * old % (2 * new) != 0) | (old % new == 0)
         for old, new in zip(job.images.shape[1:3], job.size, strict=True)
     )
     ours, theirs = (np.asarray(result)[:, rows][:, :, columns] for result in (ours, theirs))
@@ -124,12 +126,10 @@ def forward(shape, size, scale, *, dtype=np.float32, with_opencv=False, **option
     if with_opencv:  # area is its only method that antialiases
         peers["OpenCV"] = partial(opencv, job, "area" if job.shrinks else "linear")
     as_ours = channels_last if job.channels_first else np.asarray
-    # Ties: exact halves aside, every pixel of a 2:1 resize is one, and all libraries agree there.
-    check = partial(agree_between_ties, job) if job.method == "nearest" else AGREE
     return Contest(
         Jitted(job.ours(), [job.layout(job.images)], as_ours),
         peers,
-        AGREE if job.images.shape[1] == 2 * size[0] else check,
+        partial(agree_on_pixels, job) if job.method == "nearest" else AGREE,
         export_specs=["b, _, h, w" if job.channels_first else "b, h, w, _"],
         bandwidth_bound=True,
     )

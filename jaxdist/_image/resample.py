@@ -21,11 +21,11 @@ from jaxdist._dtypes import working_dtype
 from jaxdist._image import band
 from jaxdist._image.coordinates import Line, Placement, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
-from shape_poly import Dim, dimension_as_value, symbolic_equal_dim
+from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
 # it. Beyond, the constant would be slow to compile, so the program makes the table itself.
-LONGEST_CONSTANT = 2**15
+LONGEST_CONSTANT = 2**18
 # Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
 LARGEST_CACHED = 2**23
 SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
@@ -52,14 +52,19 @@ def resample(
     """
     shrinking, growing, filled = [], [], list(x.shape)
     for axis in range(-x.ndim, 0):
-        if not symbolic_equal_dim(x.shape[axis], shape[axis]):
-            n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)  # symbolic: maybe 0
-            filled[axis], least, line = n_in, min_dim(n_in, n_out), placement(n_in, n_out)
+        if symbolic_equal_dim(x.shape[axis], shape[axis]):
+            continue
+        # A symbolic size may be 0, and it may be either the larger or the smaller of the two.
+        n_in, n_out = max_dim(x.shape[axis], 1), max_dim(shape[axis], 1)
+        filled[axis], line, least = n_in, placement(n_in, n_out), n_in
+        if not decide(n_in, "<=", n_out):
+            least = min_dim(n_in, n_out)
             shrinking.append(Step(axis, n_in, least, True, rule, line))
+        if not decide(n_in, ">=", n_out):
             growing.append(Step(axis, least, n_out, False, rule, line))
-    steps = [s for s in shrinking + growing[::-1] if not symbolic_equal_dim(s.n_in, s.n_out)]
+    steps = (*shrinking, *reversed(growing))
     if steps:
-        x = _resample_p.bind(_fit(x, filled), steps=tuple(steps), dtype=dtype, transposed=False)
+        x = _resample_p.bind(_fit(x, filled), steps=steps, dtype=dtype, transposed=False)
     return _fit(x, shape).astype(dtype)
 
 
@@ -95,7 +100,8 @@ def _run_step(
         pixels = taps.pixels[0]
         if isinstance(pixels, jax.Array):  # or XLA computes them anew for every row
             pixels = lax.cond(band.opaque_true(), jnp.copy, jnp.zeros_like, pixels)
-        apply, dtype = partial(band.take, indices=pixels, axis=axis), x.dtype
+        apply = partial(band.take, indices=pixels, axis=axis)
+        dtype = x.dtype  # a copy needs no wider type in between
     else:
         matrix = _matrix(taps, step, transposed, working_dtype(dtype))
         apply = partial(band.multiply, matrix, axis=axis)
@@ -117,6 +123,7 @@ def _count(shape: Sequence[Dim]) -> jax.Array:
 
 
 def _taps(step: Step, dtype: np.dtype) -> Taps:
+    """Apply the step's rule: now, in NumPy and float64, or else as part of the program."""
     sizes = (step.n_in, step.n_out, step.line.span, step.line.steps)
     if all(isinstance(size, int) and size <= LONGEST_CONSTANT for size in sizes):
         outputs, dtype = np.arange(step.n_out), np.dtype(float)
@@ -126,6 +133,7 @@ def _taps(step: Step, dtype: np.dtype) -> Taps:
 
 
 def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.Band:
+    """Return the matrix of these taps, with the edges settled and each output's sum made 1."""
     xp = taps.pixels.__array_namespace__()
     pixels = xp.clip(taps.pixels, 0, as_value(step.n_in - 1, taps.pixels))
     outputs = xp.broadcast_to(xp.arange(step.n_out, dtype=pixels.dtype), pixels.shape)

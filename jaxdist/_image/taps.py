@@ -128,7 +128,8 @@ def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
     first = xp.asarray(nearest(axis, from_border=True, picker=picker).pixels[0], whole.dtype)
     total = as_value(2 * axis.line.span, whole)
     share = xp.where(first == whole, xp.minimum(unit - rest, total), total)
-    return Taps(axis.window(first, 2), axis.real(xp.stack([share, total - share])), 2, True)
+    weights = axis.real(xp.stack([share, total - share]))
+    return Taps(axis.window(first, 2), weights, 2, repeat_edge=True)
 
 
 def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:

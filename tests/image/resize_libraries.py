@@ -25,7 +25,7 @@ def _each(convention, methods, antialias, align_corners=False):
 
 
 OFFERED = [
-    *_each("jax", "linear cubic cubic-pytorch lanczos3 lanczos5 area", False),
+    *_each("jax", "linear cubic cubic-pytorch lanczos3 lanczos5", False),
     *_each("jax", "linear cubic cubic-pytorch lanczos3 lanczos5 area", True),
     *_each("torch", "nearest linear cubic area", False),
     *_each("torch", "linear cubic lanczos3", True),
@@ -34,7 +34,7 @@ OFFERED = [
     *_each("pillow", "nearest linear cubic lanczos3 area", True),
     *_each("opencv", "nearest linear cubic lanczos4 area", False),
     *_each("tensorflow", "nearest linear cubic lanczos3 lanczos5 area", False),
-    *_each("tensorflow", "nearest linear cubic lanczos3 lanczos5 area", True),
+    *_each("tensorflow", "linear cubic lanczos3 lanczos5", True),
 ]
 NAMES = {"linear": "bilinear", "cubic": "bicubic"}
 

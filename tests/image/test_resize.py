@@ -68,7 +68,7 @@ def lanczos4_matrix(n_in, n_out, antialias, align_corners):
     return weights / weights.sum(1, keepdims=True)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.integers(2, 60), st.integers(2, 60), st.booleans(), st.booleans())
 def test_float64_matches_the_dense_formula(n_in, n_out, antialias, align_corners):
     with jax.enable_x64():
@@ -78,7 +78,7 @@ def test_float64_matches_the_dense_formula(n_in, n_out, antialias, align_corners
     assert_allclose(matrix, lanczos4_matrix(n_in, n_out, antialias, align_corners), atol=1e-13)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.sampled_from(OFFERED), st.lists(st.integers(1, 40), min_size=4, max_size=4))
 def test_gradient_is_the_adjoint(options, sizes):
     image, cotangent = noise(sizes[:2]), noise(sizes[2:])

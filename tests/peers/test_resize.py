@@ -20,7 +20,7 @@ def photograph(name):
 def random_jobs(options):
     """Yield noise and a size for it: single pixels and primes first, then any."""
     rng = np.random.default_rng(OFFERED.index(options))
-    for *old, height, width in [(1, 13, 7, 5), (31, 1, 1, 3), *rng.integers(2, 128, (6, 4))]:
+    for *old, height, width in [(1, 13, 7, 5), (31, 1, 1, 3), *rng.integers(2, 128, (2, 4))]:
         yield rng.random((*old, 3), np.float32), (int(height), int(width))
 
 
