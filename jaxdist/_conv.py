@@ -14,8 +14,6 @@ import shape_poly
 from jaxdist._checks import ArrayLike, as_array, as_flag, describe, require_static
 from jaxdist._tiling import Axis, convolve_tiled, spans
 
-__all__ = ["conv", "conv_transpose"]
-
 Padding = str | Sequence[tuple[int, int]]
 DimensionNumbers = lax.ConvDimensionNumbers | tuple[str, str, str] | None
 Keywords = tuple[tuple[str, Any], ...]  # hashable, to be a static argument

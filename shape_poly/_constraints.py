@@ -77,30 +77,34 @@ def parse_constraints(constraints: Iterable[str]) -> Claims:
 
 
 def make_scope(kind: type[Scope], claims: Claims) -> Scope:
-    texts = [text for claim in claims for text in _for_scope(claim)]
+    texts, rewritten = [], set[str]()
+    for left, relation, right in map(_sides, claims):
+        term = tree_of(left)
+        if relation != "==":
+            texts.append(f"{left} {relation} {right}")
+        elif rewritten.isdisjoint(variables(term)) and _is_rule(term, tree_of(right)):
+            rewritten.update(variables(term))
+            texts.append(f"{left} == {right}")
+            if isinstance(term, str):  # The variable's own bound would be lost with it.
+                texts.append(f"{right} >= 1")
+        else:
+            texts += [f"{left} >= {right}", f"{left} <= {right}"]
     try:
         return kind(texts)
     except (InconclusiveDimensionOperation, NotImplementedError) as error:
         raise ValueError(f"JAX cannot use the constraints {texts}: {error}") from None
 
 
+def _is_rule(left: Tree, right: Tree) -> bool:
+    """JAX uses an equality as a rule that replaces its left side, which must be a bare term."""
+    has_coefficient = isinstance(left, tuple) and left[0] == "*" and isinstance(left[1], int)
+    is_sum = isinstance(left, tuple) and left[0] == "+"
+    return not (isinstance(left, int) or has_coefficient or is_sum or left in subtrees(right))
+
+
 def spell(claim: Claim) -> str:
     """A comparison in JAX's syntax."""
     return "{} {} {}".format(*_sides(claim))
-
-
-def _for_scope(claim: Claim) -> list[str]:
-    left, relation, right = _sides(claim)
-    if relation != "==":
-        return [f"{left} {relation} {right}"]
-    # JAX turns an equality into a rule that replaces its left side by its right.
-    term = tree_of(left)
-    if isinstance(term, str) and term not in variables(tree_of(right)):
-        return [f"{left} == {right}", f"{right} >= 1"]  # The variable's own bound would be lost.
-    is_term = isinstance(term, tuple) and term[0] != "+" and not isinstance(term[1], int)
-    if is_term and term not in subtrees(tree_of(right)):
-        return [f"{left} == {right}"]
-    return [f"{left} >= {right}", f"{left} <= {right}"]
 
 
 @functools.lru_cache(maxsize=1024)

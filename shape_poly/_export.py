@@ -12,8 +12,9 @@ from shape_poly import _hooks
 from shape_poly._constraints import make_scope, parse_constraints, spell
 from shape_poly._dims import tree_of
 from shape_poly._expression import Claims, variables
+from shape_poly._failure import Failure, diagnose
 from shape_poly._prove import satisfiable
-from shape_poly._refusal import Failure, explain
+from shape_poly._refusal import explain
 from shape_poly._scope import ExportScope
 from shape_poly._spec import read_spec
 
@@ -77,9 +78,11 @@ def export(
                 for _order in range(vjp_order):
                     derivative = derivative.vjp()
             except Exception as error:
-                return Failure.of(scope, error)
+                return diagnose(scope, error, variables(*example_sizes))
             if scope.deferred:
-                return Failure.of(scope, InconclusiveDimensionOperation())
+                return Failure(
+                    InconclusiveDimensionOperation(), scope.deferred.line, [scope.deferred]
+                )
             return exported
 
         outcome = attempt(given)

@@ -3,10 +3,11 @@
 import dis
 import functools
 import inspect
+import itertools
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -14,12 +15,10 @@ import jax
 
 # These read `a == b` as "known to be equal", and are right at every size when told False.
 _WRITTEN_FOR_SYMBOLIC_SIZES = {"jax", "jaxlib", "opt_einsum", "flax", "jaxdist", "shape_poly"}
-# These compare on behalf of whoever calls them.
-_GO_BETWEENS = {"numpy", *sys.stdlib_module_names}
 _HOOKS = {"shape_poly._frames", "shape_poly._hooks", "shape_poly._operators"}
 
 _EXPORT_GLOBALS = inspect.unwrap(jax.export.export).__globals__
-_STANDARD_LIBRARY = os.path.dirname(traceback.__file__)
+_PYTHON = os.path.dirname(traceback.__file__)
 
 
 class Line(NamedTuple):
@@ -30,9 +29,9 @@ class Line(NamedTuple):
 
 def asked_by_user() -> bool:
     """Whether an export is running, and the operator being called is taken at its word."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frames = _stack()
     for frame in frames:
-        if frame.f_globals.get("__name__") not in _HOOKS and _package(frame) not in _GO_BETWEENS:
+        if _role(frame) != "go-between":
             return _is_users(frame) and any(map(_is_export, frames))
     return False
 
@@ -55,35 +54,44 @@ def _comparing_lines(code: CodeType) -> set[int]:
 
 def current_line() -> Line | None:
     """The innermost line of the user's that the running export has reached."""
-    return _users_line(traceback.walk_stack(sys._getframe()))
+    for frame in itertools.takewhile(lambda frame: not _is_export(frame), _stack()):
+        if _is_users(frame):
+            return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return None
 
 
 def failing_line(error: BaseException) -> Line | None:
     """The innermost line of the user's that `error` passed through."""
-    return _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-
-
-def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Line | None:
-    for frame, number in innermost_first:
-        if _is_export(frame):
-            break
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
         if _is_users(frame):
             return Line(frame.f_code.co_filename, number, frame.f_code.co_name)
     return None
 
 
-def _is_users(frame: FrameType) -> bool:
-    package = _package(frame)
-    return package not in _WRITTEN_FOR_SYMBOLIC_SIZES and package not in _GO_BETWEENS
+def _stack() -> Iterator[FrameType]:
+    frame = sys._getframe().f_back
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 def _is_export(frame: FrameType) -> bool:
     return frame.f_globals is _EXPORT_GLOBALS
 
 
-def _package(frame: FrameType) -> str:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    file = frame.f_globals.get("__file__")
-    if package in sys.stdlib_module_names and file and not file.startswith(_STANDARD_LIBRARY):
-        return "__main__"  # A module of the user's that is named like one of Python's.
-    return package
+def _is_users(frame: FrameType) -> bool:
+    return _role(frame) == "user"
+
+
+def _role(frame: FrameType) -> str:
+    return _role_of_module(frame.f_globals.get("__name__"), frame.f_globals.get("__file__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _role_of_module(name: str | None, file: str | None) -> str:
+    package = str(name).partition(".")[0]
+    # The file tells Python's modules from a user's of the same name.
+    is_pythons = package in sys.stdlib_module_names and (not file or file.startswith(_PYTHON))
+    if is_pythons or package == "numpy" or name in _HOOKS:
+        return "go-between"  # It compares on behalf of whoever calls it.
+    return "library" if package in _WRITTEN_FOR_SYMBOLIC_SIZES else "user"

@@ -2,52 +2,20 @@
 
 import linecache
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._constraints import spell
-from shape_poly._dims import SymbolicDim, constraints_of
+from shape_poly._dims import SymbolicDim
 from shape_poly._expression import Claim, Claims, TooComplexError, show_sizes, variables
-from shape_poly._frames import Line, failing_line
+from shape_poly._failure import Failure, is_routine
+from shape_poly._frames import Line
 from shape_poly._prove import satisfiable, smallest, status
 from shape_poly._repair import repair, without_implied
-from shape_poly._scope import Doubt, ExportScope
+from shape_poly._scope import Doubt
 
 MAX_TRIALS = 24  # further exports, in search of a repair
-MAX_SUSPECTS = 3  # for each failure
-
-
-class Failure(NamedTuple):
-    error: Exception
-    line: Line | None
-    suspects: list[Doubt]  # The likeliest cause comes first.
-
-    @classmethod
-    def of(cls, scope: ExportScope, error: Exception) -> "Failure":
-        line = failing_line(error)
-        doubts = [doubt for doubt in reversed(scope.doubts) if doubt.line == line]
-        if isinstance(error, InconclusiveDimensionOperation | TooComplexError):
-            if doubts and doubts[0].reason:
-                return cls(error, line, doubts[:1])
-            if scope.deferred:
-                return cls(error, scope.deferred.line, [scope.deferred])
-        # JAX was told that some sizes are not known to be equal, and has raised its own error.
-        given = constraints_of(scope)
-        suspects: list[Doubt] = []
-        for doubt in sorted(dict.fromkeys(doubts), key=_routine):
-            if len(suspects) < MAX_SUSPECTS and status(doubt.claims[0], given) in _OPEN:
-                suspects.append(doubt._replace(reason=None))
-        return cls(error, line, suspects)
-
-
-_OPEN = ("sometimes", "unknown")
-
-
-def _routine(doubt: Doubt) -> bool:
-    """JAX asks of nearly every size whether it is 0 or 1, so that is seldom what went wrong."""
-    relation, a, b = doubt.claims[0]
-    return relation == "==" and b in (0, 1) and "mod" not in str(a)
 
 
 def explain(
@@ -72,6 +40,8 @@ def explain(
             outcome = attempt((*given, *extended))
             if not isinstance(outcome, Failure):
                 return doubt, claim, extended
+            if is_routine(doubt) and outcome.line == failure.line:
+                continue
             if found := search(outcome, extended):
                 return doubt, claim, found[2]
         return None

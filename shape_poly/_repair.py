@@ -62,11 +62,12 @@ def _by_growing(claim: Claim, given: Claims) -> Claims | None:
 
 def _by_capping(claim: Claim, given: Claims) -> Claims | None:
     """An upper bound on one variable."""
-    failing = smallest(("not", claim), given) or {}
-    for name in variables(claim) if failing else ():
-        cap = ("<=", name, failing[name] - 1)
-        if satisfiable((cap, *given)) and proves(claim, (cap, *given)):
-            return (cap,)
+    for context in ((), given):  # The first gives the number that stands in the model.
+        failing = smallest(("not", claim), context) or {}
+        for name in variables(claim) if failing else ():
+            cap = ("<=", name, failing[name] - 1)
+            if satisfiable((cap, *given)) and proves(claim, (cap, *given)):
+                return (cap,)
     return None
 
 

@@ -63,8 +63,8 @@ def verify(
     """
     if not callable(fn):
         raise TypeError(f"verify: `fn` must be a function, got {fn!r}.")
-    if not (isinstance(rtol, numbers.Real) and isinstance(atol, numbers.Real)):
-        raise TypeError(f"verify: `rtol` and `atol` must be numbers, got {rtol!r} and {atol!r}.")
+    if not all(isinstance(value, numbers.Real) and float(value) >= 0 for value in (rtol, atol)):
+        raise ValueError(f"verify: `rtol` and `atol` must be 0 or more, got {rtol!r} and {atol!r}.")
     leaves, structure = _flatten_examples(exported, examples)
     shapes = [tuple(map(tree_of, aval.shape)) for aval in exported.in_avals]
     jitted, compared, last_error = jax.jit(fn), False, None

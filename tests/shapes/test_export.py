@@ -154,6 +154,14 @@ def test_the_program_refuses_sizes_that_break_a_constraint(constraint, good, bad
     assert "do not match" in "".join(traceback.format_exception(caught.value))
 
 
+def test_equalities_that_share_a_variable():
+    constraints = ["n // 2 == 3", "n % 2 == 0", "n % 3 == 0"]
+    exported = export(lambda x: x.reshape(6), "n", constraints=constraints)(normal(6))
+    assert exported.call(normal(6)).shape == (6,)
+    with pytest.raises(ValueError, match="do not match"):
+        exported.call(normal(7))
+
+
 def test_pytrees_keys_and_scalars():
     def fn(batch, key, scale, extra):
         noise = jax.random.uniform(key, batch["x"].shape, jnp.float16)
