@@ -29,6 +29,12 @@ def explain(
         given: The user's constraints.
         example: Equations that give the example's sizes.
     """
+    error = failure.error
+    summary = str(error).partition("\n")[0] or repr(error)
+    if advice := _advice(summary):
+        kinds = (IndexError, InconclusiveDimensionOperation)
+        kind = next((kind for kind in kinds if isinstance(error, kind)), TypeError)
+        return _report(kind, failure, summary, advice)
     trials = iter(range(MAX_TRIALS))
 
     def search(failure: Failure, added: Claims) -> tuple[Doubt, Claim, Claims] | None:
@@ -50,18 +56,17 @@ def explain(
         doubt, claim, added = found
         texts = [spell(constraint) for constraint in added]
         remedy = f"It exports with {'the further ' if given else ''}constraints={texts}."
-    elif failure.suspects and isinstance(failure.error, InconclusiveDimensionOperation):
+    elif failure.suspects and isinstance(error, InconclusiveDimensionOperation):
         doubt = failure.suspects[0]
         claim = doubt.claims[0]
         remedy = "No constraint was found that repairs it."
+    elif isinstance(error, TooComplexError):
+        remedy = "Constraints under which each window and slice fits keep the sizes short."
+        return _report(InconclusiveDimensionOperation, failure, summary, remedy)
     else:
-        return _with_advice(failure)
-
-    reason = doubt.reason or str(failure.error).partition("\n")[0] or repr(failure.error)
-    lines = [_heading(failure.line), reason, _where_it_fails(claim, doubt, given), remedy]
-    refusal = InconclusiveDimensionOperation("\n".join(lines))
-    refusal.__cause__ = failure.error if failure.error.__traceback__ else None
-    return refusal
+        return error  # No size is to blame.
+    where = _where_it_fails(claim, doubt, given)
+    return _report(InconclusiveDimensionOperation, failure, doubt.reason or summary, where, remedy)
 
 
 def _repairs(
@@ -97,25 +102,22 @@ def _heading(line: Line | None) -> str:
     return f"{place}\n    {source}" if source else place
 
 
-def _with_advice(failure: Failure) -> Exception:
-    """The function's own error, explained if a symbolic size was used as a Python integer."""
-    error, text = failure.error, str(failure.error)
-    kind = type(error)
-    if isinstance(error, TooComplexError):
-        kind = InconclusiveDimensionOperation
-        advice = "Constraints under which each window and slice fits keep the sizes short."
-    elif text.startswith(("slice indices must be integers", "only integers, slices")):
-        advice = (
+def _advice(text: str) -> str | None:
+    """What to do about an error that comes from using a symbolic size as a Python integer."""
+    if text.startswith(("slice indices must be integers", "only integers, slices")):
+        return (
             "A NumPy array or a list cannot be sliced or indexed by a symbolic size. "
             "Convert it first: `jnp.asarray(table)[:n]`."
         )
-    elif SymbolicDim.__name__ in text or "requires a constant" in text:
-        advice = (
+    if SymbolicDim.__name__ in text or "requires a constant" in text:
+        return (
             "A symbolic size is not a Python integer. Use `x.shape[0]` for `len(x)`, `jnp` for "
             "`np` and `math`, and `lax.scan` or `lax.fori_loop` for a loop over `range`."
         )
-    else:
-        return error
-    advised = kind("\n".join([_heading(failure.line), text.partition("\n")[0], advice]))
-    advised.__cause__ = error
-    return advised
+    return None
+
+
+def _report(kind: type[Exception], failure: Failure, *lines: str) -> Exception:
+    report = kind("\n".join([_heading(failure.line), *lines]))
+    report.__cause__ = failure.error if failure.error.__traceback__ else None
+    return report

@@ -167,7 +167,11 @@ def test_where_nothing_repairs_it_none_is_promised():
 @pytest.mark.parametrize(
     ("fn", "error", "advice"),
     [
-        (lambda x: x + np.arange(64.0)[: x.shape[0]], TypeError, r"jnp\.asarray\(table\)"),
+        (
+            lambda x: x[:5].sum() + np.arange(64.0)[: x.shape[0]],
+            TypeError,
+            r"jnp\.asarray\(table\)",
+        ),
         (lambda x: x * np.arange(64.0)[x.shape[0]], IndexError, r"jnp\.asarray\(table\)"),
         (lambda x: x / len(x), TypeError, "not a Python integer"),
         (lambda x: x / math.sqrt(x.shape[0]), TypeError, "not a Python integer"),
