@@ -61,10 +61,11 @@ def backward(resize, images, cotangent):
 
 def jax_layouts(job, cotangent=None):
     batch, *size, channels = job.result_shape
-    for order, shape, as_ours in [
-        ((0, 1, 2, 3), job.result_shape, np.asarray),
-        ((0, 3, 1, 2), (batch, channels, *size), channels_last),
-    ]:
+    last = ((0, 1, 2, 3), job.result_shape, np.asarray)
+    first = ((0, 3, 1, 2), (batch, channels, *size), channels_last)
+    # Its matrix products take up to a second a call, and are no slower with few channels first.
+    layouts = [first] if channels == 3 and job.method != "nearest" else [last, first]
+    for order, shape, as_ours in layouts:
         resize = partial(jax.image.resize, shape=shape, method=job.method)
         if cotangent is None:
             yield Jitted(resize, [job.images.transpose(order)], as_ours)
