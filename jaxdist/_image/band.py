@@ -48,21 +48,25 @@ def from_entries(
     size, bits = (unrolled, parts, n_rows), f"i{weights.dtype.itemsize}"
     table = _scatter("add", xp.zeros(size, weights.dtype), (tap, part, rows), weights)
     masks = _scatter("min", xp.zeros(size, bits), (tap, part, rows), -used.astype(bits))
-    return Band(starts.astype(np.int32), table, masks, width.astype(np.int32))
+    return Band(starts.astype(np.int32), table, masks, xp.asarray(width, np.int32))
 
 
 def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
     """Return the product along `axis`. An element of weight zero never enters the sum."""
     starts, weights, masks, width = map(jnp.asarray, band)
+    split = (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
+    # With indices of another shape, XLA moves the gathered axis first and copies it back later.
+    starts = starts.ravel()[None]
     # This clamp changes nothing, but seeing it lets the compiler drop the one in every gather.
-    starts = lax.optimization_barrier(starts)
-    starts = jnp.clip(starts, 0, as_value(x.shape[axis], starts) - width)
+    last = as_value(x.shape[axis], starts) - width
+    starts = jnp.clip(lax.optimization_barrier(starts), 0, last)
     dtype, shape = weights.dtype, (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
 
     @jax.jit  # traced once for all taps
     def add_tap(total: jax.Array, tap: jax.Array) -> jax.Array:
         weight, mask = (
-            lax.broadcast_in_dim(table[tap], shape, (axis, axis + 1)) for table in (weights, masks)
+            lax.broadcast_in_dim(table[tap].ravel(), shape, (axis + 1,))
+            for table in (weights, masks)
         )
         bits = take(x, starts + tap, axis).astype(dtype).view(mask.dtype)
         # At symbolic sizes, XLA drops the taps past the width once it knows the sizes.
@@ -72,7 +76,7 @@ def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
     # On a CPU, XLA gives a plain sum to a library that is 20 times slower over a short leading
     # axis, and with it all arithmetic that leads to the sum, storing every tap. The odd spelling
     # keeps our sum from that, and the select keeps our taps from a sum of the caller's.
-    parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts))
+    parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts)).reshape(split)
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
 
 

@@ -19,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxdist._dtypes import working_dtype
 from jaxdist._image import band
-from jaxdist._image.coordinates import Line, Placement, as_value
+from jaxdist._image.coordinates import Array, Line, Placement, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
 from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
@@ -125,6 +125,7 @@ def _count(shape: Sequence[Dim]) -> jax.Array:
 def _taps(step: Step, dtype: np.dtype) -> Taps:
     """Apply the step's rule: now, in NumPy and float64, or else as part of the program."""
     sizes = (step.n_in, step.n_out, step.line.span, step.line.steps)
+    outputs: Array
     if all(isinstance(size, int) and size <= LONGEST_CONSTANT for size in sizes):
         outputs, dtype = np.arange(step.n_out), np.dtype(float)
     else:

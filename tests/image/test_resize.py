@@ -161,6 +161,7 @@ def test_a_wide_window_sums_accurately():
         (jax.ShapeDtypeStruct((16_000,), np.float32), (8_000,), 10**6),
         (jax.ShapeDtypeStruct((1, 5_000), np.float32), (5_000, 1), 10**6),
         (jax.ShapeDtypeStruct((1080, 1920, 3), np.uint8), (224, 224, 3), 10**7),
+        (jax.ShapeDtypeStruct((32, 256, 256, 3), np.float32), (32, 224, 224, 3), 45 * 10**6),
         (jax.ShapeDtypeStruct((2160, 3840, 3), np.float32), (1080, 1920, 3), 10**8 // 3),
     ],
 )
