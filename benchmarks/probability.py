@@ -54,24 +54,25 @@ def sampling(batch, classes, draws, scale, *, replacement=True, from_logits=Fals
     def categorical(key, logits):
         return jax.random.categorical(key, logits, shape=(draws, batch), replace=replacement).T
 
-    def pytorch():
+    def pytorch(count):
         import torch
 
         tensor = torch.from_numpy(rows)
 
-        def run(count):
+        def run():
             weights = tensor.softmax(-1) if from_logits else tensor
             return torch.multinomial(weights, count, replacement)[:, :draws]
 
-        # Asked for one draw, PyTorch makes noise for every class; for two, a cumulative sum.
-        return [Plain(functools.partial(run, count)) for count in {draws, max(draws, 2)}]
+        return Plain(run)
 
     peers = {
         "choice": lambda: Jitted(
             lambda key, rows: jax.vmap(choice)(jax.random.split(key, batch), rows), [key, rows]
         ),
-        "PyTorch": pytorch,
+        "PyTorch": lambda: pytorch(draws),
     }
+    if draws == 1:  # for one draw PyTorch makes noise for every class; for two, a cumulative sum
+        peers["PyTorch asked for 2"] = lambda: pytorch(2)
     if logits.size * (draws if replacement else 1) <= MOST_NOISE:
         peers["categorical"] = lambda: Jitted(categorical, [key, logits])
     return Contest(
@@ -168,7 +169,10 @@ def log_prob(labels_shape, batch, classes, scale, *, gradient):
 def sampling_row(group, sizes, target, **options):
     label = "{} × {}, {} drawn".format(*sizes)
     build = functools.partial(sampling, *sizes, **options)
-    return Workload(group, label, build, {"fastest": target, "exported": 0.67})
+    targets = {"fastest": target, "exported": 0.67}
+    if sizes[-1] == 1:
+        targets["categorical|choice|PyTorch"] = target
+    return Workload(group, label, build, targets)
 
 
 def log_prob_row(label, sizes, gradient, **targets):

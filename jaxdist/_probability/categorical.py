@@ -274,9 +274,8 @@ def _require(
 ) -> None:
     """Refuse concrete values at which `holds` is false. A Python number is always concrete."""
     values = given if isinstance(given, numbers.Real) else array
-    if not isinstance(values, jax.core.Tracer):
-        with jax.ensure_compile_time_eval():
-            if not np.all(holds(values)):
-                raise ValueError(
-                    f"{function}: `{name}` is {describe(given)}. Pass values {wanted}."
-                )
+    if isinstance(values, jax.core.Tracer):
+        return
+    with jax.ensure_compile_time_eval(), jax.numpy_dtype_promotion("standard"):
+        if not np.all(holds(values)):
+            raise ValueError(f"{function}: `{name}` is {describe(given)}. Pass values {wanted}.")

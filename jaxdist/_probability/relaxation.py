@@ -22,8 +22,9 @@ def relaxed_sample(
         logits = rows.log_probs(rows.entries)
         noise = gumbel(key.reshape(()), (*shape, logits.shape[-1]), logits.dtype)
         scores = logits + noise
+        temperature = temperature.astype(scores.dtype)
         positive = temperature > 0
-        soft = _softmax(scores, jnp.where(positive, temperature.astype(scores.dtype), 1))
+        soft = _softmax(scores, jnp.where(positive, temperature, 1))
         if hard:
             winner = jax.nn.one_hot(scores.argmax(-1), scores.shape[-1], dtype=soft.dtype)
             soft = winner + (soft - lax.stop_gradient(soft))

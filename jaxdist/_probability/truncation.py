@@ -33,29 +33,26 @@ def truncate(
 
 
 def _among_top_k(entries: jax.Array, k: jax.Array) -> jax.Array:
-    def count_from(threshold: jax.Array) -> jax.Array:
-        def reaches(x: jax.Array) -> jax.Array:
-            return (_rank(x) >= threshold).astype(np.int32)
-
-        return group_sums(reaches, entries, -np.inf).sum(-1, np.int32, keepdims=True)
-
     ranks = _rank(entries)
-    width = 8 * ranks.dtype.itemsize
-    return ranks >= _highest(lambda threshold: count_from(threshold) >= k, ranks[..., :1], width)
+
+    def enough_from(threshold: jax.Array) -> jax.Array:
+        counts = group_sums(lambda x: (x >= threshold).astype(np.int32), ranks, 0)
+        return counts.sum(-1, keepdims=True) >= k
+
+    return ranks >= _highest(enough_from, ranks[..., :1], width=8 * ranks.dtype.itemsize)
 
 
 def _in_nucleus(weights: jax.Array, top_p: jax.Array) -> jax.Array:
-    def mass_from(threshold: jax.Array) -> jax.Array:
-        return group_sums(lambda x: jnp.where(bits_of(x) >= threshold, x, 0), weights, 0.0).sum(
-            -1, keepdims=True
-        )
+    def mass_from(bits: jax.Array) -> jax.Array:
+        threshold = lax.bitcast_convert_type(bits, weights.dtype)
+        masses = group_sums(lambda x: jnp.where(x >= threshold, x, 0), weights, 0.0)
+        return masses.sum(-1, keepdims=True)
 
-    bits = bits_of(weights)
-    # Never 0, so that the most likely class stays.
-    wanted = jnp.maximum(top_p * mass_from(bits.dtype.type(0)), jnp.finfo(weights.dtype).tiny)
-    width = 8 * bits.dtype.itemsize - 1
-    return bits >= _highest(
-        lambda threshold: mass_from(threshold) >= wanted, bits_of(wanted), width
+    total = group_sums(lambda x: x, weights, 0.0).sum(-1, keepdims=True)
+    wanted = jnp.maximum(top_p * total, jnp.finfo(total.dtype).tiny)  # the mode always stays
+    width = 8 * weights.dtype.itemsize - 1
+    return bits_of(weights) >= _highest(
+        lambda bits: mass_from(bits) >= wanted, bits_of(wanted), width
     )
 
 

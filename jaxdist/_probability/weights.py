@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxdist._dtypes import working_dtype
+from jaxdist._exponents import power_of_two, times_power_of_two
 
 
 def widen(x: jax.Array) -> jax.Array:
@@ -64,24 +65,17 @@ def _exponent(x: jax.Array) -> jax.Array:
     return jnp.clip((bits_of(x) >> info.nmant) + info.minexp, info.minexp, -info.minexp)
 
 
-def _power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
-    info = jnp.finfo(dtype)
-    biased = jnp.maximum(exponent + (1 - info.minexp), 0)
-    return lax.bitcast_convert_type(biased << info.nmant, dtype)
-
-
 @jax.custom_jvp
 def _shift_down(x: jax.Array, exponent: jax.Array) -> jax.Array:
     """Return `x / 2 ** exponent`, or NaN where `x` is negative."""
     info, bits = jnp.finfo(x.dtype), bits_of(x)
     magnitude = bits & jnp.iinfo(bits.dtype).max
-    subnormal_unit = _power_of_two(info.minexp - info.nmant - exponent, x.dtype)
     shifted = jnp.where(
         magnitude < 2**info.nmant,
-        magnitude.astype(x.dtype) * subnormal_unit,
-        x * _power_of_two(-exponent, x.dtype),
+        times_power_of_two(magnitude.astype(x.dtype), info.minexp - info.nmant - exponent),
+        x * power_of_two(-exponent, x.dtype),
     )
     return jnp.where((bits < 0) & (magnitude > 0), math.nan, shifted)
 
 
-_shift_down.defjvps(lambda dx, _, x, exponent: dx * _power_of_two(-exponent, x.dtype), None)
+_shift_down.defjvps(lambda dx, _, x, exponent: dx * power_of_two(-exponent, x.dtype), None)

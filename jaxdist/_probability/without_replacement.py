@@ -1,4 +1,4 @@
-"""Distinct draws from one row of weights.
+"""Distinct draws from rows of weights.
 
 Drawing with replacement and skipping the repeats gives the right distribution, and needs no random
 number for each class. It goes in rounds, each among the classes that are left. Where rounds would
@@ -46,8 +46,8 @@ def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) ->
     one_round = each_row(functools.partial(_one_round, from_logits=from_logits), keys.ndim)
     sort_rest = each_row(functools.partial(_sort_rest, from_logits=from_logits), keys.ndim)
 
-    # A sort costs about 300 passes over the row, and a try about 64 classes of a pass. Rounds may
-    # take the time of three sorts.
+    # A sort takes about 300 passes over a row, and a round 1 + 96 num_draws / size. The rounds get
+    # the time of three sorts.
     size = rows.shape[-1]
     max_rounds = 1024 // (1 + num_draws // (size // 96 + 1))
 
@@ -85,7 +85,7 @@ def _one_round(state: Progress, from_logits: bool) -> Progress:
     # Spare draws save rounds. Those of the last term cost less than the passes over the row.
     num_tries = jax.core.min_dim(num_draws + num_draws // 2 + size // 2048, MAX_TRIES)
     next_key, key = jax.random.split(state.key)
-    drawn = with_replacement.draw(key, state.left, num_tries, from_logits)
+    drawn = with_replacement.draw(key, state.left, num_tries, from_logits, in_one_pass=False)
     # The entries of the drawn classes are spent, so they serve to find each one's first draw.
     turn = lax.iota(state.left.dtype, num_tries)
     left = state.left.at[drawn].set(jnp.inf, mode="clip").at[drawn].min(turn, mode="clip")

@@ -91,6 +91,7 @@ def test_quantile_skips_masked_classes():
     assert traced(floats(-0.1, 0.7, 1.1, np.nan)).tolist() == [-1, 1, -1, -1]
 
 
+@pytest.mark.usefixtures("optimized")
 @given(st.integers(0, 2**31))
 def test_cdf_is_steady_and_quantile_inverts_it(seed):
     rng = np.random.default_rng(seed)

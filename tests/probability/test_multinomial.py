@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from scipy import stats
 
 from jaxdist import multinomial
@@ -135,6 +137,7 @@ def test_a_row_that_runs_out_during_the_sort_marks_only_itself():
 
 
 @pytest.mark.parametrize(("size", "tail"), [(10**5, 4e-10), (10**6, 1e-8)])
+@pytest.mark.usefixtures("optimized")
 def test_a_long_tail_behind_a_dominant_class_keeps_its_mass(size, tail):
     weights = np.full(size, tail, np.float32)
     weights[0] = 1
@@ -144,6 +147,7 @@ def test_a_long_tail_behind_a_dominant_class_keeps_its_mass(size, tail):
     )
 
 
+@pytest.mark.usefixtures("optimized")
 def test_more_classes_than_a_float32_uniform_can_reach():
     weights = np.ones(2**25, np.float32)
     assert p_value(multinomial(key(), weights, 4000) % 4, np.ones(4)) > SIGNIFICANCE
@@ -158,6 +162,7 @@ def test_equal_bfloat16_logits_are_drawn_evenly():
 
 @pytest.mark.parametrize(("draws", "replacement"), [(20_000, True), (300, True), (30, False)])
 @given(seed=st.integers(0, 2**31), density=st.floats(0.001, 0.5), spread=st.floats(0, 10))
+@pytest.mark.usefixtures("optimized")
 def test_a_zero_weight_is_never_drawn(draws, replacement, seed, density, spread):
     rng = np.random.default_rng(seed)
     weights = rng.lognormal(0, spread, 70_001) * (rng.random(70_001) < density)
@@ -211,6 +216,30 @@ def test_rows_are_drawn_as_if_alone_with_either_kind_of_key(replacement):
         together, list(itertools.starmap(draw, zip(keys, weights, strict=True)))
     )
     np.testing.assert_array_equal(together, draw(jax.random.PRNGKey(5), weights))
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+@pytest.mark.parametrize("sharded", ["keys", "rows"])
+def test_long_rows_under_shard_map(replacement, sharded):
+    """The state of each loop has to vary over the devices whether the key or the rows do."""
+    keys, rows = jax.random.split(key(), 8), np.eye(8, 4099, dtype=np.float32) + np.eye(8, 4099, 8)
+    specs = [PartitionSpec("batch" if name == sharded else None) for name in ("keys", "rows")]
+    draw = jax.shard_map(
+        lambda keys, rows: multinomial(keys[0], rows[:1], 2, replacement=replacement),
+        mesh=jax.make_mesh((8,), ("batch",), axis_types=(AxisType.Auto,)),
+        in_specs=tuple(specs),
+        out_specs=PartitionSpec("batch"),
+    )
+    expected = np.arange(8) * (sharded == "rows")
+    np.testing.assert_array_equal(np.asarray(jax.jit(draw)(keys, rows)).T % 8, [expected] * 2)
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_long_rows_of_a_sharded_batch_are_not_gathered(replacement):
+    sharding = NamedSharding(jax.make_mesh((8,), ("batch",)), PartitionSpec("batch"))
+    draw = jax.jit(lambda rows: multinomial(key(), rows, 300, replacement=replacement))
+    compiled = draw.lower(jax.ShapeDtypeStruct((8, 4099), np.float32, sharding=sharding)).compile()
+    assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
 
 
 @pytest.mark.parametrize("replacement", [True, False])
