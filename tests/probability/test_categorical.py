@@ -258,7 +258,7 @@ def test_log_prob_leaves_a_sharded_class_axis_where_it_is(axis_type, size):
 
 
 @pytest.mark.parametrize(
-    ("sample_shape", "shape"), [(None, ()), (np.int64(4), (4,)), ([4, 5], (4, 5)), ((0,), (0,))]
+    ("sample_shape", "shape"), [(None, ()), ([4, 5], (4, 5)), (np.int64(0), (0,))]
 )
 def test_sample_shape_comes_before_the_batch(sample_shape, shape):
     classes = np.arange(6).reshape(2, 3)

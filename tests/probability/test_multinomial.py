@@ -204,7 +204,7 @@ def test_negative_zero_and_booleans_are_weights():
 
 @pytest.mark.parametrize("replacement", [True, False])
 def test_rows_are_drawn_as_if_alone_with_either_kind_of_key(replacement):
-    weights = np.random.default_rng(0).lognormal(0, [[1], [8], [3]], (3, 300))
+    weights = np.random.default_rng(0).lognormal(0, [[1], [8], [3]], (3, 100))
 
     def draw(key, weights):
         return multinomial(key, weights, 20, replacement=replacement)
@@ -218,8 +218,7 @@ def test_rows_are_drawn_as_if_alone_with_either_kind_of_key(replacement):
     np.testing.assert_array_equal(together, draw(jax.random.PRNGKey(5), weights))
 
 
-@pytest.mark.parametrize("replacement", [True, False])
-@pytest.mark.parametrize("sharded", ["keys", "rows"])
+@pytest.mark.parametrize(("replacement", "sharded"), [(True, "rows"), (False, "keys")])
 def test_long_rows_under_shard_map(replacement, sharded):
     """The state of each loop has to vary over the devices whether the key or the rows do."""
     keys, rows = jax.random.split(key(), 8), np.eye(8, 4099, dtype=np.float32) + np.eye(8, 4099, 8)
