@@ -2,6 +2,9 @@
 
 JAX would transpose the gathers into scatters, which XLA runs an element at a time. The transpose
 of a banded matrix is banded too, so here the gradient is the same kind of loop as the value.
+
+`with_transpose` would not do: it needs a function that JAX can differentiate, and the loop masks
+bits. Here the primitive is its own derivative, of every order.
 """
 
 import math
@@ -105,10 +108,11 @@ def _run_step(
     else:
         matrix = _matrix(taps, step, transposed, working_dtype(dtype))
         apply = partial(band.multiply, matrix, axis=axis)
-        # XLA likes to compute `x` anew for every tap that uses it, which pays only if those are
-        # few and memory is the bottleneck. It does not fuse into a branch that it has to keep.
-        uses = jnp.float32(matrix.width) * jnp.maximum(_count(shape) / _count(x.shape), 1)
-        may_fuse = (uses <= 4) & (vectorised | (_count(x.shape) > LARGEST_CACHED))
+        # XLA likes to compute `x` anew for every tap that uses it, unless a branch is in the
+        # way. That pays only if the taps are few, and they skip pixels or memory is the bottleneck.
+        uses = jnp.float32(matrix.width) * _count(shape) / _count(x.shape)
+        few = (matrix.width <= 4) & (uses <= 4)
+        may_fuse = few & ((uses <= 1) | vectorised | (_count(x.shape) > LARGEST_CACHED))
         needed &= may_fuse | band.opaque_true()
     return lax.cond(
         needed, lambda x: apply(x).astype(dtype), lambda x: _fit(x, shape).astype(dtype), x

@@ -18,8 +18,6 @@ from jaxdist._image.resample import resample
 from jaxdist._sharding import partitioned, spec_of
 from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
-__all__ = ["resize"]
-
 _METHODS = {
     **{method: method for method in CONVENTIONS["jax"].plain},
     **dict.fromkeys(["bilinear", "trilinear", "triangle"], "linear"),
