@@ -54,11 +54,10 @@ def _look_up(
     index = _as_index(value)
     inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
     if shape_poly.decide(index.size, ">=", rows.entries.size):  # normalise whichever are fewer
-        result = take(normalize(rows.entries), index)
+        result = take(rows.result(normalize(rows.entries)), index)
     else:
-        result = normalize(take(rows.entries, index))
-    result = jnp.where(inside, result, outside)
-    return rows.result(result + jnp.where(jnp.isnan(value), jnp.nan, 0))
+        result = rows.result(normalize(take(rows.entries, index)))
+    return jnp.where(inside, result, rows.result(jnp.where(jnp.isnan(value), jnp.nan, outside)))
 
 
 def _as_index(value: jax.Array) -> jax.Array:
