@@ -41,5 +41,5 @@ $(BIN)/python:
 # A stamp file for each extra of pyproject.toml.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	@echo "Installing jaxdist[$*] into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

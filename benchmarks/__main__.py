@@ -18,7 +18,7 @@ MODULES = (resize, probability, warp, arithmetic, shapes, eager)
 
 
 def measure(workload: Workload, options: argparse.Namespace) -> Result:
-    budget_seconds = 0.15 if options.quick else 1.0
+    budget_seconds = 0.15 if options.quick else 0.6
     runners = enter(workload.build(1), options.peers)
     timed = race(runners, budget_seconds)
     ours = timed.pop(OURS)

@@ -15,7 +15,8 @@ from benchmarks.workload import Contest, Jitted, Plain
 
 OURS, EXPORTED, COPY = "ours", "exported", "copy"
 ROUND_SECONDS = 0.02  # a short call repeats until a round lasts this long
-MOST_ROUNDS = 25
+SETTLE_SECONDS = 0.02  # for the previous library's threads to stop spinning on the cores
+MOST_ROUNDS = 15
 LEAST_ROUNDS = 3
 
 
@@ -90,8 +91,9 @@ def race(runners: Sequence[Runner], budget_seconds: float) -> dict[str, Runner]:
     for done in range(MOST_ROUNDS):
         for runner, first, times in zip(runners, warm_up, rounds, strict=True):
             if done < LEAST_ROUNDS or done * max(first, ROUND_SECONDS) < budget_seconds:
-                # Lets the previous library's threads stop spinning on the cores.
-                time.sleep(0.003)
+                if first < SETTLE_SECONDS:
+                    time.sleep(SETTLE_SECONDS)
+                    runner.run()  # wakes this library's threads, and fills the cache
                 times.append(seconds_per_call(runner, math.ceil(ROUND_SECONDS / first)))
     for runner, times in zip(runners, rounds, strict=True):
         runner.seconds = statistics.median(times)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 
 import jax
@@ -15,8 +16,8 @@ from tests.op_table.row import KEY, SizesOnly
 VARIABLE = re.compile(r"\b[a-z]\w*\b(?!\()")
 # Sizes go to the variables in order of appearance, so between them these grow and shrink each axis.
 ONES = (1,)
-ODD = (3, 5, 7, 9, 3, 5, 11)
-MIXED = (2, 13, 4, 3, 6, 8, 2)
+ODD = (16, 5, 7, 9, 3, 5, 11)  # but for the batch, which eight devices share
+MIXED = (3, 13, 4, 3, 6, 8, 2)
 
 
 def each_op(condition=lambda op: True):
@@ -85,10 +86,10 @@ def jitted_with_gradients(op):
     return jax.jit(value_and_pullback(op.fn, gradient_positions(op)))
 
 
-def cotangent_like(result):
+def cotangent_like(result, xp=jnp):
     """Return values that differ along every axis but the batch, sharded like `result`."""
-    ramp = jnp.cos(jnp.arange(np.prod(result.shape[1:], dtype=int), dtype=jnp.float32))
-    return jnp.zeros_like(result) + ramp.reshape(1, *result.shape[1:]).astype(result.dtype)
+    ramp = np.cos(np.arange(math.prod(result.shape[1:]))).reshape(1, *result.shape[1:])
+    return xp.zeros_like(result) + ramp.astype(result.dtype)
 
 
 def assert_close(actual, expected, tolerance=2e-5):

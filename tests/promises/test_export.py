@@ -70,7 +70,7 @@ def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone):
         args = draw_args(op, sizes)
         calls = with_many_keys(op, args) if is_random(op) else [args]
         expected = [concrete(*call) for call in calls]
-        cotangent = np.asarray(jax.jit(cotangent_like)(expected[0][0])) if positions else None
+        cotangent = cotangent_like(expected[0][0], np)
         actual = run_with_jax_alone(serialized, [(call, cotangent) for call in calls], positions)
         assert actual[0][0].dtype == expected[0][0].dtype
         (assert_same_means if is_random(op) else assert_close)(actual, expected)

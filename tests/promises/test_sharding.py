@@ -43,7 +43,7 @@ def run_sharded(op, fn, mesh, args):
 def test_sharded_batch_matches_one_device(op, mode):
     axis_type = AxisType.Auto if mode == "automatic" else AxisType.Explicit
     mesh = jax.make_mesh((DEVICES,), ("batch",), axis_types=(axis_type,))
-    args = draw_args(op, b=2 * DEVICES)
+    args = draw_args(op)
     fn = op.fn
     if mode == "shard_map":
         fn = jax.shard_map(op.fn, mesh=mesh, in_specs=specs_of(op), out_specs=BATCH)

@@ -1,5 +1,7 @@
 """Promise 1: every op works eagerly and under jit, vmap, scan, grad, jvp and hessian."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,43 +13,34 @@ from tests.promises.support import (
     draw_args,
     each_op,
     gradient_positions,
-    value_positions,
     with_floats_as,
 )
 
 
-def two_calls(op):
-    first, second = draw_args(op), draw_args(op, seed=1)
-    return first, second, [np.stack(pair) for pair in zip(first, second, strict=True)]
+def two_of_each(op):
+    return [np.stack(pair) for pair in zip(draw_args(op), draw_args(op, seed=1), strict=True)]
 
 
 @each_op()
-def test_jit_and_scan_match_eager_calls(op):
-    first, second, stacked = two_calls(op)
-    expected = np.stack([op.fn(*first), op.fn(*second)])
-    assert_close(jax.jit(op.fn)(*first), expected[0])
-    _, scanned = jax.lax.scan(lambda _, args: (None, op.fn(*args)), None, stacked)
-    assert_close(scanned, expected)
+def test_scan_under_jit_matches_eager_calls(op):
+    def scan(*stacked):
+        return jax.lax.scan(lambda _, args: (None, op.fn(*args)), None, stacked)[1]
+
+    stacked = two_of_each(op)
+    expected = np.stack([op.fn(*args) for args in zip(*stacked, strict=True)])
+    assert_close(jax.jit(scan)(*stacked), expected)
 
 
 @each_op()
-def test_vmap_over_each_argument_matches_a_loop(op):
-    first, second, _ = two_calls(op)
-    for position in value_positions(op):
-        before, after = first[:position], first[position + 1 :]
-        in_axes = [None] * len(before) + [-1] + [None] * len(after)
-        both = np.stack([first[position], second[position]], axis=-1)
-        expected = np.stack([op.fn(*first), op.fn(*before, second[position], *after)])
-        assert_close(jax.vmap(op.fn, in_axes)(*before, both, *after), expected)
-
-
-@each_op()
-def test_nested_vmap_matches_a_loop(op):
-    first, second, stacked = two_calls(op)
-    inner = jax.vmap(op.fn, [0] + [None] * (len(first) - 1))
-    result = jax.vmap(inner)(np.stack([stacked[0]] * 2), *stacked[1:])
-    expected = [[op.fn(x, *args[1:]) for x in stacked[0]] for args in (first, second)]
-    assert_close(result, np.array(expected))
+def test_nested_vmap_over_each_argument_matches_loops(op):
+    stacked = two_of_each(op)
+    mapped = op.fn
+    for position in reversed(range(len(stacked))):  # one level for each argument alone
+        mapped = jax.vmap(mapped, [-1 if i == position else None for i in range(len(stacked))])
+    mapped = jax.vmap(mapped)  # and one for all together
+    result = mapped(*(np.moveaxis([pair, pair[::-1]], 1, -1) for pair in stacked))
+    expected = np.array([op.fn(*args) for args in itertools.product(*stacked)])
+    assert_close(np.reshape(result, (2, *expected.shape)), np.stack([expected, expected[::-1]]))
 
 
 @each_op()
@@ -65,14 +58,16 @@ def test_derivatives_match_finite_differences(op):
         result = op.fn(*moved)
         return jnp.sum(jnp.where(jnp.isneginf(result), 0, result) * cotangent_like(result))
 
-    def differences(fn):
-        return np.array([(fn(step) - fn(-step)) / 2e-6 for step in 1e-6 * np.eye(2)])
+    @jax.jit
+    def derivatives(step):
+        return loss(step), jax.grad(loss)(step), jax.jacfwd(loss)(step), jax.hessian(loss)(step)
 
-    origin = np.zeros(2)
-    both = jax.jit(jax.value_and_grad(loss))
-    gradient = both(origin)[1]
-    assert_close(jax.jit(jax.jacfwd(loss))(origin), gradient, 1e-10)
+    def differences(order):
+        ends = [(derivatives(step), derivatives(-step)) for step in 1e-6 * np.eye(2)]
+        return np.array([np.subtract(high[order], low[order]) / 2e-6 for high, low in ends])
+
+    _, reverse, forward, hessian = derivatives(np.zeros(2))
+    assert_close(forward, reverse, 1e-10)
     if op.true_derivative:
-        assert_close(gradient, differences(lambda step: both(step)[0]), 1e-6)
-    hessian = jax.jit(jax.hessian(loss))(origin)
-    assert_close(hessian, differences(lambda step: both(step)[1]), 1e-5)
+        assert_close(reverse, differences(0), 1e-6)
+    assert_close(hessian, differences(1), 1e-5)
