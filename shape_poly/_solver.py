@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from typing import Any
 
 from shape_poly._expression import Claims, Sizes, TooComplexError, Tree, variables
@@ -9,7 +10,7 @@ from shape_poly._expression import Claims, Sizes, TooComplexError, Tree, variabl
 # In z3's own steps rather than seconds, so that a verdict does not depend on the machine.
 MAX_EFFORT = 1_000_000
 # z3 leaves some nonlinear arithmetic out of its count, so a clock stands behind the count.
-MAX_MILLISECONDS = 5_000
+MAX_SECONDS = 5
 
 _LOCK = threading.Lock()  # A z3 context serves one thread at a time.
 
@@ -23,7 +24,14 @@ def solve(claims: Claims) -> Sizes | None:
     names = variables(*claims)
     script = _Script(names, claims)
     with _LOCK:
-        answer, sizes = _check("\n".join(script.lines), len(names))
+        work_began = time.thread_time()
+        while True:
+            began = time.monotonic()
+            answer, sizes = _check("\n".join(script.lines), len(names))
+            # The clock also runs while the process is suspended or starved. Then ask again.
+            timed_out = answer == "unknown" and time.monotonic() - began >= MAX_SECONDS
+            if not timed_out or time.thread_time() - work_began >= MAX_SECONDS / 2:
+                break
     if answer == "unknown":
         raise TooComplexError("the solver reached its limit")
     return dict(zip(names, sizes, strict=True)) if answer == "sat" else None
@@ -35,7 +43,7 @@ def _check(script: str, count: int) -> tuple[str, list[int]]:
 
     context = _context()
     solver = z3.SimpleSolver(ctx=context)
-    solver.set(rlimit=MAX_EFFORT, timeout=MAX_MILLISECONDS, ctrl_c=False)
+    solver.set(rlimit=MAX_EFFORT, timeout=int(1000 * MAX_SECONDS), ctrl_c=False)
     solver.from_string(script)
     answer = str(solver.check())
     if answer != "sat":
