@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
+# Compiling only the modules that get imported halves the time of an install.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs test-manual dist test-dist test-peers bench
 
 demo: $(VENV)/has-examples
@@ -41,5 +44,5 @@ $(BIN)/python:
 # A stamp file for each extra of pyproject.toml.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	@echo "Installing jaxdist[$*] into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

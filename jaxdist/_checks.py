@@ -43,15 +43,20 @@ def as_array(function: str, name: str, value: object) -> jax.Array:
 
 
 def _convert(value: Any) -> jax.Array:
-    if not hasattr(value, "__array_interface__"):
-        return jnp.asarray(value)
-    host = np.asarray(value)  # Pillow images too
+    if hasattr(value, "__array_interface__"):
+        value = np.asarray(value)  # Pillow images too
+    for leaf in jax.tree.leaves(value):
+        if isinstance(leaf, np.ndarray | np.generic):
+            _require_narrowable(np.asarray(leaf))
+    return jnp.asarray(value)
+
+
+def _require_narrowable(host: np.ndarray) -> None:
     if host.dtype.kind in "iu" and host.size:
         # Without x64, JAX would wrap a large int64 around without a word.
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
         if limits.dtype != host.dtype and (host.min() < limits.min or host.max() > limits.max):
             raise OverflowError(f"its values do not fit {limits.dtype}: convert them to floats")
-    return jnp.asarray(host)
 
 
 def require_static(function: str, name: str, value: object) -> None:

@@ -45,3 +45,9 @@ def ldexp(x: jax.Array, exponent: jax.Array) -> jax.Array:
 
 
 ldexp.defjvps(lambda tangent, result, x, exponent: times_power_of_two(tangent, exponent), None)
+
+
+def scaled_to_unit(x: jax.Array) -> jax.Array:
+    """Return `x` times the power of two that brings its largest magnitude near 1."""
+    _, exponents = split_float(lax.stop_gradient(x))
+    return ldexp(x, -exponents.max() - jnp.finfo(x.dtype).nmant)

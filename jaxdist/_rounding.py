@@ -1,18 +1,20 @@
 """Floor, and the quotient and remainder that go with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 import shape_poly
-from jaxdist._checks import ArrayLike, as_array, as_choice, broadcast_shape
+from jaxdist._checks import ArrayLike, as_array, as_choice, broadcast_shape, describe
 from jaxdist._dtypes import is_floating, promoted_dtype, working_dtype
 from jaxdist._sharding import broadcast_spec, partitioned, spec_of
 
-Pair = tuple[jax.Array, jax.Array]
 Division = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -91,19 +93,28 @@ _FLOORS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def _operands(function: str, x: ArrayLike, y: ArrayLike) -> Pair:
-    arrays = as_array(function, "x", x), as_array(function, "y", y)
-    broadcast_shape(function, x=arrays[0].shape, y=arrays[1].shape)
-    for name, value in (("x", x), ("y", y)):
-        # A Python integer takes the other operand's dtype, and would wrap around in it.
-        if type(value) is int and jnp.issubdtype(dtype := promoted_dtype(*arrays), jnp.integer):
-            limits = jnp.iinfo(dtype)
-            if not limits.min <= value <= limits.max:
-                raise ValueError(
-                    f"{function}: `{name}` is {value}, which does not fit the other operand's "
-                    f"dtype {dtype}. Convert that operand to a wider signed integer."
-                )
-    return arrays
+def _operands(function: str, x: ArrayLike, y: ArrayLike) -> list[jax.Array]:
+    """Return both as arrays, refusing integers that would wrap around in their common dtype."""
+    given = {"x": x, "y": y}
+    # A Python integer takes the other operand's dtype, so it is converted last.
+    arrays = {
+        name: as_array(function, name, 0 if type(v) is int else v) for name, v in given.items()
+    }
+    broadcast_shape(function, **{name: array.shape for name, array in arrays.items()})
+    dtype = promoted_dtype(*arrays.values(), int)
+    for name, value in given.items():
+        if type(value) is int:
+            fits = is_floating(dtype) or jnp.iinfo(dtype).min <= value <= jnp.iinfo(dtype).max
+        else:
+            fits = not (arrays[name].dtype == np.uint32 and dtype == np.int32)
+        if not fits:
+            raise ValueError(
+                f"{function}: `{name}` is {describe(value)}, which may not fit the operands' "
+                f"common dtype {dtype}. Convert both to one dtype that holds them."
+            )
+        if type(value) is int:
+            arrays[name] = jnp.asarray(np.array(value, dtype))
+    return list(arrays.values())
 
 
 @partial(jax.jit, static_argnums=0)
@@ -143,10 +154,17 @@ def _float_remainder(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.copysign(jnp.where(_has_wrong_sign(truncated, y), truncated + y, truncated), y)
 
 
-@_float_remainder.defjvp
-def _float_remainder_jvp(primals: Pair, tangents: Pair) -> Pair:
-    # JAX's rule for `rem` floors the rounded x / y, which is off by one for 1.0 % 0.1.
-    return _float_remainder(*primals), tangents[0] - _quotient(*primals) * tangents[1]
+@partial(_float_remainder.defjvp, symbolic_zeros=True)
+def _float_remainder_jvp(
+    primals: Sequence[jax.Array], tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    x_dot, y_dot = tangents
+    result = _float_remainder(*primals)
+    tangent = jnp.zeros_like(result) if isinstance(x_dot, SymbolicZero) else x_dot
+    if not isinstance(y_dot, SymbolicZero):
+        # JAX's rule for `rem` floors the rounded x / y, which is off by one for 1.0 % 0.1.
+        tangent -= _quotient(*primals) * y_dot
+    return result, tangent
 
 
 def _has_wrong_sign(truncated: jax.Array, y: jax.Array) -> jax.Array:

@@ -42,14 +42,17 @@ def _scaled_mean_jvp(axes: Axes, primals: Triple, tangents: Any) -> tuple[Triple
     a, weights, copies = primals
     a_dot, weights_dot, _ = tangents
     mean, total, exponent = scaled_mean(a, weights, copies, axes)
-    shares = ldexp(weights, -exponent) / total
-    skipped = (shares == 0) & ~jnp.isfinite(a)
+    # A mean without weight is NaN, but its gradient is zero, so that a later mask can drop it.
+    weightless = total == 0
+    divisor, centre = jnp.where(weightless, 1, total), jnp.where(weightless, 0, mean)
+    shares = jnp.where(weightless, 0, ldexp(weights, -exponent)) / divisor
+    skipped = weightless | ((shares == 0) & ~jnp.isfinite(a))
     mean_dot, total_dot = jnp.zeros_like(mean), jnp.zeros_like(total)
     if not isinstance(a_dot, SymbolicZero):
         mean_dot += (shares * jnp.where(skipped, 0, a_dot)).sum(axes, keepdims=True)
     if not isinstance(weights_dot, SymbolicZero):
-        half_deviations = jnp.where(skipped, mean, a) / 2 - mean / 2
-        slopes = times_power_of_two(half_deviations / total, 1 - exponent)
+        half_deviations = jnp.where(skipped, centre, a) / 2 - centre / 2
+        slopes = times_power_of_two(half_deviations / divisor, 1 - exponent)
         mean_dot += (slopes * weights_dot).sum(axes, keepdims=True)
         total_dot = times_power_of_two(weights_dot.sum(axes, keepdims=True), -exponent) * copies
     no_tangent = zero_from_primal(exponent, symbolic_zeros=True)
@@ -73,7 +76,7 @@ def _sum_of_products(factors: list[jax.Array], axes: Axes) -> Pair:
     start = ~trusted.all(), plain, jnp.zeros_like(plain, jnp.int32)
     _, total, exponent = lax.while_loop(lambda state: state[0], redo, start)
     mantissa, own_exponent = split_float(total)
-    return mantissa * info.eps, exponent + own_exponent + info.nmant
+    return mantissa * info.eps, jnp.where(mantissa == 0, 0, exponent + own_exponent + info.nmant)
 
 
 def _careful_sum(factors: list[jax.Array], axes: Axes) -> Pair:

@@ -123,3 +123,13 @@ def test_mean_of_nothing_is_a_bad_value():
 def test_dtypes_promote_to_a_float(a, weights, dtype):
     result = average(a, weights=weights)
     assert (result.dtype, float(result)) == (dtype, 251)
+
+
+def test_a_masked_mean_without_weight_leaves_the_gradient_finite():
+    def mean_of_means(a, mask):
+        return average(average(a, -1, mask), weights=mask.sum(-1))
+
+    a, mask = jnp.array([[1.0, 3], [7, 7]]), jnp.array([[1.0, 1], [0, 0]])
+    value, (in_a, in_mask) = jax.jit(jax.value_and_grad(mean_of_means, (0, 1)))(a, mask)
+    assert (value, in_a.tolist()) == (2, [[0.5, 0.5], [0, 0]])
+    assert in_mask.tolist() == [[-0.5, 0.5], [0, 0]]

@@ -97,3 +97,12 @@ def test_remainder_derivatives_use_the_floored_quotient():
 def test_mixed_operands_promote(x, y, dtype):
     for result, expected in ((floor_divide(x, y), 3), (floor_mod(x, y), 1)):
         assert (result.dtype, result.tolist()) == (dtype, [expected])
+
+
+def test_large_python_integers_take_the_other_dtype():
+    assert floor_mod([-1.5], 2**32).tolist() == [np.float32(2**32 - 1.5)]
+    assert floor_mod(np.uint32([2**31 + 5]), 2**31).tolist() == [5]
+
+
+def test_remainder_has_slope_one_where_the_quotient_overflows():
+    assert jax.jvp(lambda x: floor_mod(x, 1e-10), (1e30,), (1.0,))[1] == 1

@@ -44,7 +44,8 @@ class Neighborhood:
         # The spread is `root / inside`. Zero is kept from the root, whose slope there is infinite.
         root, inside = jnp.sqrt(jnp.where(energy == 0, 1, energy)), self._weight_inside
         low = (energy == 0) | (root <= threshold * scale * inside) | (inside < 0)
-        return x * scale * (jnp.where(low, 1, inside) / jnp.where(low, thresval * scale, root))
+        x = x * jnp.where(low, 1, scale)  # a scaled `thresval` could underflow
+        return x * (jnp.where(low, 1, inside) / jnp.where(low, thresval, root))
 
     def _sum(self, fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
         """Return the weighted sum of `fn(x)` around each pixel, as one channel."""

@@ -10,6 +10,7 @@ import numpy as np
 import shape_poly
 from jaxdist._checks import ArrayLike, as_array, as_int
 from jaxdist._dtypes import floating_dtype, working_dtype
+from jaxdist._exponents import scaled_to_unit
 from jaxdist._image.neighborhood import Neighborhood
 from jaxdist._sharding import partitioned, spec_of
 
@@ -180,13 +181,14 @@ def _normalize(
         if kernel is None:
             kernel = jnp.ones(DEFAULT_KERNEL_SIZE, inner)
         else:
-            kernel = kernel.astype(inner) * jnp.where(_defines_a_mean(kernel), 1.0, jnp.nan)
+            kernel = scaled_to_unit(kernel.astype(inner))
+            kernel *= jnp.where(_defines_a_mean(kernel), 1.0, jnp.nan)
         x = x.astype(inner)
         around = Neighborhood(x, kernel, channel_axis)
         if subtract:
             x = around.subtract_mean(x)
         if cutoff is not None:
-            x = around.divide_by_spread(x, *(value.astype(inner) for value in cutoff))
+            x = around.divide_by_spread(x, *(jnp.asarray(value, inner) for value in cutoff))
         return x.astype(dtype)
 
     return partitioned(run, image, kernel, cutoff, spec=spec_of(image))

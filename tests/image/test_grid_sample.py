@@ -250,3 +250,10 @@ def test_flat_index_passes_int32():
 def test_image_beyond_the_limit_is_refused(spatial):
     with pytest.raises(ValueError, match="over the limit"):
         jax.eval_shape(grid_sample, jax.ShapeDtypeStruct((*spatial, 1), np.uint8), np.ones(2))
+
+
+def test_a_skipped_nan_leaves_the_slopes_of_other_channels_alone():
+    def second_channel(grid):
+        return grid_sample([[1.0, 2.0], [np.nan, 5.0]], grid, units="pixels")[0, 1]
+
+    assert jax.grad(second_channel)(jnp.zeros((1, 1))) == 3

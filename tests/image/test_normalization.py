@@ -137,3 +137,22 @@ def test_symbolic_kernel_size_must_be_odd():
     kernel = jax.ShapeDtypeStruct(jax.export.symbolic_shape("k"), np.float32)
     with pytest.raises(ValueError, match=r"'2\*k \+ 1'"):
         jax.eval_shape(contrastive_normalization, IMAGE, kernel)
+
+
+def test_a_zero_image_is_divided_by_thresval_in_every_derivative():
+    zeros = jnp.zeros((1, 3, 1))
+    divide = partial(divisive_normalization, kernel=[1.0])
+    np.testing.assert_allclose(jax.jvp(divide, (zeros,), (zeros + 1,))[1], 1e4, rtol=1e-6)
+    np.testing.assert_array_equal(jax.hessian(lambda x: divide(x).sum())(zeros), 0)
+    np.testing.assert_array_equal(divide(zeros, threshold=1e-12, thresval=1e-12), 0)
+
+
+@pytest.mark.parametrize("scale", [1e-39, 3e37])
+def test_a_kernel_at_the_ends_of_the_float_range(scale):
+    result = divisive_normalization(IMAGE, np.full(3, scale, np.float32))
+    np.testing.assert_allclose(result, divisive(IMAGE, np.ones(3)), rtol=1e-5)
+
+
+def test_works_without_jit():
+    with jax.disable_jit():
+        np.testing.assert_allclose(divisive_normalization([[[2.0]]], [1.0]), 1, rtol=1e-6)

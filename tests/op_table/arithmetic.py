@@ -23,6 +23,8 @@ def division_row(divide):
             (lambda: divide(MATRIX, np.ones((3, 4))), r"\(3, 5\).*\(3, 4\)"),
             (lambda: divide(1j, 2.0), "real numbers"),
             (lambda: divide(np.uint8([7]), 300), "300.*uint8"),
+            (lambda: divide(np.uint32([3 * 10**9]), [7]), "uint32.*int32"),
+            (lambda: divide([np.array([2**32])], 7), "do not fit int32"),
         ],
     )
 
