@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
+from numbers import Integral, Number
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from jaxdist._tiling import Axis, convolve_tiled, spans
 Padding = str | Sequence[tuple[int, int]]
 DimensionNumbers = lax.ConvDimensionNumbers | tuple[str, str, str] | None
 Keywords = tuple[tuple[str, Any], ...]  # hashable, to be a static argument
+
+_FLAGS = ("transpose_kernel", "use_consistent_padding")
 
 
 def conv(
@@ -144,12 +147,20 @@ def conv_transpose(
 
 
 def _static(function: str, **arguments: Any) -> Keywords:
-    def freeze(name: str, value: Any) -> Hashable:
+    def freeze(name: str, value: Any) -> Any:
         require_static(function, name, value)
         if hasattr(value, "tolist") and not isinstance(value, type):
             value = value.tolist()
         if type(value) in (tuple, list, range):
             return tuple(freeze(name, item) for item in value)
+        if isinstance(value, lax.ConvDimensionNumbers):
+            return lax.ConvDimensionNumbers(*(freeze(name, spec) for spec in value))
+        # To jit's cache, 2.0 is 2 and True is 1, so a check behind it might never see them.
+        is_fraction = isinstance(value, Number) and not isinstance(value, Integral)
+        if is_fraction or (isinstance(value, bool) and name not in _FLAGS):
+            raise TypeError(
+                f"{function}: `{name}` cannot hold {value!r}. A size must be an integer."
+            )
         if not isinstance(value, Hashable):
             raise TypeError(f"{function}: `{name}` cannot be {describe(value)}. Pass a tuple.")
         return value

@@ -228,3 +228,18 @@ def test_it_fits_the_hook_of_flax():
     variables = {"params": {"kernel": normal(3, 2, 1, 4), "bias": normal(4)}}
     hooked = layer(conv_general_dilated=jaxdist.conv)
     assert_close(hooked.apply(variables, x), layer().apply(variables, x))
+
+
+@pytest.mark.parametrize("stride", [1.0, True])
+def test_an_earlier_call_does_not_let_a_bad_stride_pass(stride):
+    x, kernel = normal(1, 1, 5), normal(1, 1, 2)
+    jaxdist.conv(x, kernel, [1], "SAME")
+    with pytest.raises(TypeError, match="conv: `window_strides`"):
+        jaxdist.conv(x, kernel, [stride], "SAME")
+
+
+def test_dimension_numbers_made_of_lists():
+    x, kernel = normal(1, 1, 5), normal(1, 1, 2)
+    layout = lax.ConvDimensionNumbers([0, 1, 2], [0, 1, 2], [0, 1, 2])
+    actual = jaxdist.conv(x, kernel, [1], "SAME", dimension_numbers=layout)
+    assert_close(actual, lax.conv_general_dilated(x, kernel, [1], "SAME"))
