@@ -77,18 +77,19 @@ def parse_constraints(constraints: Iterable[str]) -> Claims:
 
 
 def make_scope(kind: type[Scope], claims: Claims) -> Scope:
-    texts, rewritten = [], set[str]()
+    rules, texts, rewritten = [], [], set[str]()
     for left, relation, right in map(_sides, claims):
         term = tree_of(left)
         if relation != "==":
             texts.append(f"{left} {relation} {right}")
         elif rewritten.isdisjoint(variables(term)) and _is_rule(term, tree_of(right)):
             rewritten.update(variables(term))
-            texts.append(f"{left} == {right}")
+            rules.append(f"{left} == {right}")
             if isinstance(term, str):  # The variable's own bound would be lost with it.
                 texts.append(f"{right} >= 1")
         else:
             texts += [f"{left} >= {right}", f"{left} <= {right}"]
+    texts = rules + texts  # A rule rewrites only the constraints that follow it.
     try:
         return kind(texts)
     except (InconclusiveDimensionOperation, NotImplementedError) as error:

@@ -85,9 +85,16 @@ def export(
                 )
             return exported
 
+        def traces_at_example() -> bool:
+            try:
+                jitted.trace(*examples)
+            except Exception:
+                return False
+            return True
+
         outcome = attempt(given)
         if isinstance(outcome, Failure):
-            raise explain(outcome, attempt, given, example_sizes)
+            raise explain(outcome, attempt, given, example_sizes, traces_at_example)
         return outcome
 
     return export_like

@@ -106,6 +106,18 @@ def variables(*trees: Tree) -> tuple[str, ...]:
     return tuple(sorted({tree for tree in subtrees(*trees) if isinstance(tree, str)}))
 
 
+def has_remainder(tree: Tree) -> bool:
+    return any(isinstance(part, tuple) and part[0] == "mod" for part in subtrees(tree))
+
+
+def replace(tree: Tree, old: Tree, new: Tree) -> Tree:
+    if tree == old:
+        return new
+    if isinstance(tree, tuple):
+        return (tree[0], *(replace(operand, old, new) for operand in tree[1:]))
+    return tree
+
+
 def nesting(tree: Tree) -> int:
     """How deep divisions, `max` and `min` are nested in each other."""
     if not isinstance(tree, tuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._dims import constraints_of
-from shape_poly._expression import Claim, TooComplexError, parse_list, variables
+from shape_poly._expression import Claim, TooComplexError, has_remainder, parse_list, variables
 from shape_poly._frames import Line, failing_line
 from shape_poly._prove import status
 from shape_poly._scope import Doubt, ExportScope
@@ -47,13 +47,13 @@ def diagnose(scope: ExportScope, error: Exception, names: tuple[str, ...]) -> Fa
 def is_routine(doubt: Doubt) -> bool:
     """JAX asks of nearly every size whether it is 0 or 1, so that is seldom what went wrong."""
     relation, a, b = doubt.claims[0]
-    return not doubt.reason and relation == "==" and b in (0, 1) and "mod" not in str(a)
+    return not doubt.reason and relation == "==" and b in (0, 1) and not has_remainder(a)
 
 
 def _quoted_mismatches(message: str) -> Iterator[Claim]:
     """Equalities between the shapes in a message.
 
-    `jnp.stack` and `vmap` compare sizes by putting them in a set, which leaves no doubt behind.
+    `jnp.stack`, `vmap` and `scan` compare sizes by putting them in a set, which leaves no doubt.
     """
     shapes, depth, start = [], 0, 0
     for bracket in re.finditer(r"[()\[\]]", message):
@@ -62,6 +62,9 @@ def _quoted_mismatches(message: str) -> Iterator[Claim]:
         if depth == 0:
             with contextlib.suppress(ValueError):
                 shapes.append(parse_list(message[start : bracket.end()]))
+    if lengths := re.search(r"different leading axis sizes: (.*)\.", message):
+        with contextlib.suppress(ValueError):
+            shapes = [[length] for length in parse_list(lengths[1])]
     for first, second in itertools.pairwise(shapes):
         if len(first) == len(second):
             yield from (("==", a, b) for a, b in zip(first, second, strict=True))

@@ -13,8 +13,12 @@ from typing import NamedTuple
 
 import jax
 
-# These read `a == b` as "known to be equal", and are right at every size when told False.
+# These read `a == b` as "known to be equal": told False, they take a general path or raise.
 _WRITTEN_FOR_SYMBOLIC_SIZES = {"jax", "jaxlib", "opt_einsum", "flax", "jaxdist", "shape_poly"}
+# The known exceptions in JAX, which would give a wrong result, and so count as the user's code.
+_TAKE_EQUALITY_AT_ITS_WORD = {"array_equal", "rfftfreq"}
+# JAX's functions that only pass an operation on to a dimension.
+_FORWARDERS = {"__rfloordiv__", "__rmod__", "__rdivmod__", "max_dim", "min_dim"}
 _HOOKS = {"shape_poly._frames", "shape_poly._hooks", "shape_poly._operators"}
 
 _EXPORT_GLOBALS = inspect.unwrap(jax.export.export).__globals__
@@ -31,8 +35,9 @@ def asked_by_user() -> bool:
     """Whether an export is running, and the operator being called is taken at its word."""
     frames = _stack()
     for frame in frames:
-        if _role(frame) != "go-between":
-            return _is_users(frame) and any(map(_is_export, frames))
+        if _role(frame) != "go-between" and not _is_jaxs(frame, _FORWARDERS):
+            is_literal = _is_users(frame) or _is_jaxs(frame, _TAKE_EQUALITY_AT_ITS_WORD)
+            return is_literal and any(map(_is_export, frames))
     return False
 
 
@@ -77,6 +82,11 @@ def _stack() -> Iterator[FrameType]:
 
 def _is_export(frame: FrameType) -> bool:
     return frame.f_globals is _EXPORT_GLOBALS
+
+
+def _is_jaxs(frame: FrameType, functions: set[str]) -> bool:
+    module = frame.f_globals.get("__name__")
+    return frame.f_code.co_name in functions and str(module).startswith("jax.")
 
 
 def _is_users(frame: FrameType) -> bool:

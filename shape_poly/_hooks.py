@@ -8,6 +8,7 @@ to JAX's own code.
 import contextlib
 import functools
 import math
+import numbers
 import operator
 import sys
 import threading
@@ -16,6 +17,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
@@ -103,6 +106,15 @@ def _operand(scope: ExportScope, value: Any) -> Tree | None:
     return None
 
 
+def _plain(value: Any) -> Any:
+    """A concrete scalar as a Python number, and a whole number as an int."""
+    if isinstance(value, int | SymbolicDim | jax.core.Tracer):
+        return value
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    return math.floor(value) if isinstance(value, numbers.Real) and value % 1 == 0 else value
+
+
 def _wrap_operator(name: str, replacement: Callable[..., Any]) -> None:
     original = vars(SymbolicDim).get(name, lambda dim: True)  # JAX defines no `__bool__`.
     is_equality = name in ("__eq__", "__ne__")
@@ -111,11 +123,10 @@ def _wrap_operator(name: str, replacement: Callable[..., Any]) -> None:
     def wrapper(dim: Any, *others: Any) -> Any:
         if not _is_ours(dim):
             return original(dim, *others)
-        if is_equality:  # JAX would call a size unequal to any float and any traced array.
-            if isinstance(others[0], float) and others[0].is_integer():
-                others = (int(others[0]),)
-            elif isinstance(others[0], jax.core.Tracer) and asked_by_user():
-                return NotImplemented
+        if is_equality:  # JAX would call a size unequal to any float and any array.
+            others = (_plain(others[0]),)
+            if isinstance(others[0], np.ndarray | jax.Array) and asked_by_user():
+                return getattr(operator, name)(jnp.asarray(dim), others[0])
         trees = [_operand(dim.scope, operand) for operand in (dim, *others)]
         return original(dim, *others) if None in trees else replacement(dim.scope, *trees)
 

@@ -7,7 +7,7 @@ from typing import Any
 from jax.export import SymbolicScope
 
 from shape_poly._dims import constraints_of
-from shape_poly._expression import Tree, nesting, show, variables
+from shape_poly._expression import Tree, nesting, replace, show, subtrees, variables
 from shape_poly._frames import asked_by_user
 from shape_poly._normal import normalize
 from shape_poly._prove import LARGEST, proves
@@ -40,7 +40,18 @@ def _equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
 def _divide(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
     if b == 0:
         raise ZeroDivisionError("integer division or modulo by zero")
-    result = normalize((operation, a, b), constraints_of(scope))
+    given = constraints_of(scope)
+    if not isinstance(b, int):
+        # A program that divides a size by zero kills its process.
+        if asked_by_user() and not proves(("!=", b, 0), given):
+            scope.refuse(f"The divisor `{show(b)}` may be zero.", ("!=", b, 0))
+        # `reshape` divides by a product that includes its -1, but constraints speak of `a % b`.
+        if proves(("<=", b, 0), given):
+            positive = normalize(("*", -1, b), given)
+            if proves(("==", ("mod", a, positive), 0), given):
+                quotient = ("*", -1, ("floordiv", a, positive))
+                return 0 if operation == "mod" else normalize(quotient, given)
+    result = normalize((operation, a, b), given)
     if operation == "mod" and not isinstance(result, int):
         return (operation, a, b)  # Reads better than `a - b*floordiv(a, b)`.
     return result
@@ -55,15 +66,33 @@ def extremum(operation: str, scope: SymbolicScope, a: Tree, b: Tree) -> Tree:
     return (operation, a, b)
 
 
-def _maximum(scope: ExportScope, a: Tree, b: Tree) -> Tree:
-    if b == 0 and nesting(a) >= MAX_CLAMP_NESTING:
+def _clamp(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
+    if asked_by_user():
+        return _users_clamp(operation, scope, a, b)
+    if operation == "max" and b == 0 and nesting(a) >= MAX_CLAMP_NESTING:
         not_empty, given = (">=", a, 1), constraints_of(scope)
         large = [(">=", name, LARGEST) for name in variables(a)]
         if not proves(not_empty, given) and proves(not_empty, (*large, *given)):
             # Tracing goes on, so that the bound that is asked for covers the last window too.
             reason = "Too many windows or slices in a row may each leave nothing of an axis."
             scope.refuse_later(reason, not_empty)
-    return extremum("max", scope, a, b)
+    return extremum(operation, scope, a, b)
+
+
+def _users_clamp(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
+    """Drops inner clamps that this one makes idle: `max(max(n, 1) // 2, 1)` is `max(n // 2, 1)`."""
+    given = constraints_of(scope)
+    inner = [part for part in subtrees(a) if isinstance(part, tuple) and part[0] == operation]
+    for part in inner:
+        for kept in part[1:]:
+            shorter = replace(a, part, kept)
+            if shorter != a and proves(("==", (operation, shorter, b), (operation, a, b)), given):
+                a = normalize(shorter, given)
+    result = extremum(operation, scope, a, b)
+    if result not in (a, b) and nesting(result) > MAX_CLAMP_NESTING:
+        reason = "Too many `max_dim` or `min_dim` are nested for JAX to load the program."
+        scope.refuse(reason, (">=", a, b), ("<=", a, b))
+    return result
 
 
 COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -78,8 +107,8 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 ARITHMETIC: dict[str, Callable[..., Tree]] = {
     "__floordiv__": functools.partial(_divide, "floordiv"),
     "__mod__": functools.partial(_divide, "mod"),
-    "max": _maximum,
-    "rmax": _maximum,
-    "min": functools.partial(extremum, "min"),
-    "rmin": functools.partial(extremum, "min"),
+    "max": functools.partial(_clamp, "max"),
+    "rmax": functools.partial(_clamp, "max"),
+    "min": functools.partial(_clamp, "min"),
+    "rmin": functools.partial(_clamp, "min"),
 }

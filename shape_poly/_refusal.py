@@ -4,11 +4,19 @@ import linecache
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._constraints import spell
 from shape_poly._dims import SymbolicDim
-from shape_poly._expression import Claim, Claims, TooComplexError, show_sizes, variables
+from shape_poly._expression import (
+    Claim,
+    Claims,
+    TooComplexError,
+    has_remainder,
+    show_sizes,
+    variables,
+)
 from shape_poly._failure import Failure, is_routine
 from shape_poly._frames import Line
 from shape_poly._prove import satisfiable, smallest, status
@@ -19,7 +27,11 @@ MAX_TRIALS = 24  # further exports, in search of a repair
 
 
 def explain(
-    failure: Failure, attempt: Callable[[Claims], Any], given: Claims, example: Claims
+    failure: Failure,
+    attempt: Callable[[Claims], Any],
+    given: Claims,
+    example: Claims,
+    traces_at_example: Callable[[], bool],
 ) -> Exception:
     """The error to raise.
 
@@ -28,6 +40,7 @@ def explain(
         attempt: Exports under other constraints, and returns a `Failure` if that fails.
         given: The user's constraints.
         example: Equations that give the example's sizes.
+        traces_at_example: Whether the function can be traced with those sizes fixed.
     """
     error = failure.error
     summary = str(error).partition("\n")[0] or repr(error)
@@ -35,6 +48,8 @@ def explain(
         kinds = (IndexError, InconclusiveDimensionOperation)
         kind = next((kind for kind in kinds if isinstance(error, kind)), TypeError)
         return _report(kind, failure, summary, advice)
+    if (hidden := _hidden_branch(error)) and traces_at_example():
+        return _report(InconclusiveDimensionOperation, failure, hidden)
     trials = iter(range(MAX_TRIALS))
 
     def search(failure: Failure, added: Claims) -> tuple[Doubt, Claim, Claims] | None:
@@ -74,11 +89,11 @@ def _repairs(
 ) -> Iterator[tuple[Doubt, Claim, Claims]]:
     def preference(option: tuple[Claim, Claims]) -> tuple[bool, bool]:
         """Plain multiples before other remainders, then the branch that the example takes."""
-        has_remainder = any("mod" in spell(c) and not spell(c).endswith(" 0") for c in option[1])
-        return has_remainder, not satisfiable((option[0], *example))
+        is_uneven = any(has_remainder(c) and not spell(c).endswith(" 0") for c in option[1])
+        return is_uneven, not satisfiable((option[0], *example))
 
     for doubt in failure.suspects:
-        options = [(claim, added) for claim in doubt.claims if (added := repair(claim, given))]
+        options = [(c, added) for c in doubt.claims if (added := repair(c, given, example))]
         for claim, added in sorted(options, key=preference):
             yield doubt, claim, added
 
@@ -100,6 +115,19 @@ def _heading(line: Line | None) -> str:
     source = linecache.getline(line.file, line.number).strip()
     place = f"Cannot export for every size: {line.file}:{line.number}, in {line.function}"
     return f"{place}\n    {source}" if source else place
+
+
+def _hidden_branch(error: Exception) -> str | None:
+    """The cause and the remedy, where Python wanted a size's value without comparing it."""
+    if isinstance(error, KeyError) and SymbolicDim in map(type, jax.tree.leaves(error.args)):
+        return f"The symbolic key `{error}` is looked up in a dict. Compare it with `==` instead."
+    if isinstance(error, jax.errors.JAXTypeError):
+        return (
+            "A size that meets `/`, a float or an array becomes a traced value, which Python "
+            "cannot branch on or convert. Keep to integers: `h > w` for `h / w > 1`, `h // 2` for "
+            "`int(h * 0.5)`, and `(h + 1) // 2` for `math.ceil(h / 2)`."
+        )
+    return None
 
 
 def _advice(text: str) -> str | None:

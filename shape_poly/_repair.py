@@ -4,20 +4,39 @@ import math
 from collections.abc import Callable
 
 from shape_poly._expression import Claim, Claims, period, variables
+from shape_poly._normal import normalize
 from shape_poly._prove import LARGEST, proves, satisfiable, smallest
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
-def repair(claim: Claim, given: Claims) -> Claims | None:
+def repair(claim: Claim, given: Claims, example: Claims) -> Claims | None:
     """Constraints to add to `given`: divisibility and bounds if they do, else the claim itself."""
     if smallest(claim, given) is None:
         return None
-    found = _by_growing(claim, given) or _by_capping(claim, given)
-    match found, claim:
-        case None, ("not", (relation, a, b)):
-            claim = (_OPPOSITE[relation], a, b)
-    return found or (None if claim[0] == "!=" else (claim,))
+    if grown := _by_growing(claim, given):
+        return grown
+    cap, plain = _by_capping(claim, given), _plainly(claim)
+    if plain[0] == "!=":
+        return cap
+    if cap and (satisfiable((*cap, *example)) or not satisfiable((plain, *example))):
+        return cap
+    return (plain,)
+
+
+def _plainly(claim: Claim) -> Claim:
+    """The same claim, as a person would write it."""
+    match claim:
+        case ("not", (relation, a, b)):
+            return _plainly((_OPPOSITE[relation], a, b))
+        case ("==", ("mod", a, b), 0) if proves(("<=", b, 0), ()):
+            return ("==", ("mod", a, normalize(("*", -1, b))), 0)
+        case ("==", left, right):
+            for size, other in [(left, right), (right, left)]:
+                match other:
+                    case ("min" | "max" as extremum, a, b) if size in (a, b):
+                        return ("<=" if extremum == "min" else ">=", size, b if size == a else a)
+    return claim
 
 
 def without_implied(claims: Claims, given: Claims) -> Claims:

@@ -19,7 +19,7 @@ from shape_poly._expression import (
     Sizes,
     Tree,
     evaluate,
-    parse_claim,
+    parse,
     show_sizes,
     variables,
 )
@@ -105,9 +105,13 @@ def _flatten_examples(exported: Exported, examples: tuple[Any, ...]) -> tuple[li
 
 def _constraints(exported: Exported) -> Claims:
     scope = scope_of(*(dim for aval in exported.in_avals for dim in aval.shape))
-    # A loaded program has lost its scope's constraints, but quotes each in an error message.
-    quoted = re.findall(rb"shape constraint ([^.]+)\. Expected", exported.mlir_module_serialized)
-    return constraints_of(scope) or tuple(parse_claim(text.decode()) for text in quoted)
+    # A loaded program has lost its scope's constraints, but its error messages say what it checks.
+    checks = re.findall(
+        rb"Expected '([^']+)' to be (greater or )?equal to 0", exported.mlir_module_serialized
+    )
+    return constraints_of(scope) or tuple(
+        (">=" if is_bound else "==", parse(size.decode()), 0) for size, is_bound in checks
+    )
 
 
 def _telling_sizes(
