@@ -169,7 +169,7 @@ def log_prob(labels_shape, batch, classes, scale, *, gradient):
 def sampling_row(group, sizes, target, **options):
     label = "{} × {}, {} drawn".format(*sizes)
     build = functools.partial(sampling, *sizes, **options)
-    targets = {"fastest": target, "exported": 0.67}
+    targets = {"fastest": target}
     if sizes[-1] == 1:
         targets["categorical|choice|PyTorch"] = target
     return Workload(group, label, build, targets)

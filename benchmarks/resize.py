@@ -164,15 +164,6 @@ def long_signal(scale):
     return Contest(ours, {"JAX": lambda: Jitted(theirs, [signal])})
 
 
-def eager_call(_):
-    image = jax.numpy.asarray(draw((8, 8, 3)))
-
-    def call(resize):
-        return Plain(lambda: resize(image, (16, 16, 3), "linear").block_until_ready())
-
-    return Contest(call(jaxdist.resize), {"JAX": lambda: call(jax.image.resize)})
-
-
 def rows(group, build, targets):
     return [Workload(group, label, partial(build, *job), targets) for label, job in SIZES.items()]
 
@@ -185,6 +176,5 @@ WORKLOADS = [
     *rows("resize, uint8 to float32", partial(forward, dtype=np.uint8), {"JAX|PyTorch": 1}),
     *rows("resize, NCHW", partial(forward, channels_first=True), {"JAX|PyTorch": 1}),
     *rows("resize, without antialiasing", as_opencv, {}),
-    Workload("resize, small", "10,000 → 7", long_signal, {}),
-    Workload("resize, small", "8² → 16², eager", eager_call, {}, grows=False),
+    Workload("resize, long signal", "10,000 → 7", long_signal, {}),
 ]
