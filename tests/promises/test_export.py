@@ -1,15 +1,18 @@
 """Promise 2: one export serves every size and platform, in a process that has JAX alone."""
 
+import os
 import pickle
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import jax
 import numpy as np
 import pytest
 
 import shape_poly
+from tests import THOROUGH
 from tests.op_table.row import KEY
 from tests.promises.support import (
     MIXED,
@@ -31,7 +34,8 @@ KEYS = 200
 @pytest.fixture(scope="session")
 def run_with_jax_alone():
     command = [sys.executable, "-I", Path(__file__).with_name("jax_alone.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(not THOROUGH)}
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=environment) as process:
 
         def run(*request):
             pickle.dump(request, process.stdin)

@@ -1,4 +1,3 @@
-import os
 import re
 
 import jax
@@ -6,9 +5,6 @@ import numpy as np
 import pytest
 
 import shape_poly
-
-# JAXDIST_THOROUGH=1 runs 10,000 random expressions, and the models at full width and five sizes.
-THOROUGH = os.environ.get("JAXDIST_THOROUGH") == "1"
 
 
 def dims(spec, *constraints):

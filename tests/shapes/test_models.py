@@ -9,7 +9,8 @@ import pytest
 
 import shape_poly
 from examples.models import CASES
-from tests.shapes.support import THOROUGH, assert_close, normal, refusal, reloaded, suggested
+from tests import THOROUGH
+from tests.shapes.support import assert_close, normal, refusal, reloaded, suggested
 
 IMAGES = [(2, 33, 50, 3), (1, 1, 1, 3), (3, 64, 64, 3), (1, 97, 31, 3), (1, 257, 300, 3)]
 SHAPES = {

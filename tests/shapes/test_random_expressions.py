@@ -10,7 +10,8 @@ import pytest
 import shape_poly
 from shape_poly import _hooks
 from shape_poly._scope import ExportScope
-from tests.shapes.support import THOROUGH, at
+from tests import THOROUGH
+from tests.shapes.support import at
 
 COUNT = 10_000 if THOROUGH else 300
 RELATIONS = [

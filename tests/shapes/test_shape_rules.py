@@ -9,7 +9,8 @@ import pytest
 from jax import lax
 
 import shape_poly
-from tests.shapes.support import THOROUGH, at, dims
+from tests import THOROUGH
+from tests.shapes.support import at, dims
 
 COUNT = 5000 if THOROUGH else 250
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shape_poly import decide, parse_spec
-from tests.shapes.support import THOROUGH, at
+from tests import THOROUGH
+from tests.shapes.support import at
 
 
 @pytest.mark.parametrize(
