@@ -119,6 +119,7 @@ def _pull_to_points(
         pixels = [footprint.read(image, tap, points.dtype) for tap in taps]
         weights = [footprint.weight(tap)[:, None] for tap in taps]
         sums = _channel_sums([pixel * cotangent for pixel in map(_tamed, pixels, weights)])
+        sums = list(map(_tamed, sums, map(footprint.weight, taps)))  # for a NaN cotangent
         columns = [_dot(axis, sums)[:, None] for axis in zip(*map(slopes, taps), strict=True)]
         # Selected, because XLA would store each column before it concatenates them.
         return lax.select_n(*jnp.broadcast_arrays(jnp.arange(d)[None], *columns))
