@@ -7,7 +7,15 @@ from typing import Any
 from jax.export import SymbolicScope
 
 from shape_poly._dims import constraints_of
-from shape_poly._expression import Tree, nesting, replace, show, subtrees, variables
+from shape_poly._expression import (
+    TooComplexError,
+    Tree,
+    nesting,
+    replace,
+    show,
+    subtrees,
+    variables,
+)
 from shape_poly._frames import asked_by_user
 from shape_poly._normal import normalize
 from shape_poly._prove import LARGEST, proves
@@ -90,8 +98,7 @@ def _users_clamp(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
                 a = normalize(shorter, given)
     result = extremum(operation, scope, a, b)
     if result not in (a, b) and nesting(result) > MAX_CLAMP_NESTING:
-        reason = "Too many `max_dim` or `min_dim` are nested for JAX to load the program."
-        scope.refuse(reason, (">=", a, b), ("<=", a, b))
+        raise TooComplexError("too many `max_dim` or `min_dim` are nested for JAX to load it")
     return result
 
 

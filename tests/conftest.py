@@ -1,4 +1,5 @@
 import gc
+import itertools
 
 import jax
 import pytest
@@ -48,10 +49,22 @@ def optimized(_choose_optimization):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, help="run every Nth case of each test")
+
+
+def every_nth_case(items, step):
+    tests = itertools.groupby(items, lambda item: item.nodeid.partition("[")[0])
+    for number, (_, group) in enumerate(tests):
+        cases = list(group)
+        yield from cases[number % min(step, len(cases)) :: step]  # each test starts elsewhere
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Send the tests of one op, or of one file, to one worker: they share compiled programs."""
+def pytest_collection_modifyitems(config, items):
+    items[:] = list(every_nth_case(items, config.getoption("every")))
     for item in items:
+        # The tests of one op, or of one file, share compiled programs if they share a worker.
         op = item.callspec.params.get("op") if hasattr(item, "callspec") else None
         if item.path.parent.name != "manual":
             item.add_marker(pytest.mark.xdist_group(getattr(op, "name", item.path.stem)))
