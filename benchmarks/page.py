@@ -12,6 +12,7 @@ from benchmarks.results import Result, figure, tables
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
+OVERHEADS = ("export time", "eager calls")  # their columns are yardsticks, not peers
 
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:
@@ -38,7 +39,8 @@ def main() -> None:
     rows = [row for path in parser.parse_args().saved for row in json.loads(path.read_text())]
     results = [Result(**row) for row in rows]
     PAGE.write_text(TABLES.sub(lambda _: f"\n{tables(results)}\n", PAGE.read_text()))
-    draw_chart([result for result in results if result.peers], PAGE.with_suffix(".png"))
+    charted = [result for result in results if result.peers and result.group not in OVERHEADS]
+    draw_chart(charted, PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":
