@@ -44,8 +44,8 @@ class Neighborhood:
         # The spread is `root / inside`. Zero is kept from the root, whose slope there is infinite.
         root, inside = jnp.sqrt(jnp.where(energy == 0, 1, energy)), self._weight_inside
         low = (energy == 0) | (root <= threshold * scale * inside) | (inside < 0)
-        x = x * jnp.where(low, 1, scale)  # a scaled `thresval` could underflow
-        return x * (jnp.where(low, 1, inside) / jnp.where(low, thresval, root))
+        # `thresval` stays out of the divisor, whose square in a derivative could underflow.
+        return x * scale * (jnp.where(low, 1 / thresval / scale, inside) / jnp.where(low, 1, root))
 
     def _sum(self, fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
         """Return the weighted sum of `fn(x)` around each pixel, as one channel."""
@@ -78,6 +78,7 @@ def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     )
     smallest, largest = (lax.bitcast_convert_type(bits, x.dtype) for bits in extremes)
     bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow
+    smallest = jnp.where(largest == 0, 1, smallest)
     smallest = jnp.clip(jnp.maximum(smallest, threshold), 1 / bound, bound)
     largest = jnp.maximum(largest, smallest)
     centring, ceiling = lax.rsqrt(smallest) * lax.rsqrt(largest), float(info.max) ** 0.5 / 8
