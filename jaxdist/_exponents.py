@@ -10,13 +10,18 @@ import numpy as np
 from jax import lax
 
 
+def bits_of(x: jax.Array) -> jax.Array:
+    """Return the bits of floats as signed integers, which order the non-negative ones."""
+    return lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
 def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return a whole-number mantissa and an int32 exponent with `x = mantissa * 2**exponent`.
 
     Infinities and NaN are their own mantissa.
     """
     info = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(x, np.dtype(f"int{info.bits}"))
+    bits = bits_of(x)
     field = (bits >> info.nmant) & (2**info.nexp - 1)
     fraction = bits & (2**info.nmant - 1)
     magnitude = jnp.where(field > 0, fraction + 2**info.nmant, fraction).astype(x.dtype)

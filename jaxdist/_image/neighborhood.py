@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdist._exponents import bits_of
 from jaxdist._image.correlation import correlate
 from shape_poly import dimension_as_value
 
@@ -69,7 +70,7 @@ def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     x = lax.collapse(x, x.ndim - 3)
     # Magnitudes are ordered like their bits, and XLA vectorises this reduction of integers.
     integer = np.dtype(f"int{info.bits}")
-    bits, most = lax.bitcast_convert_type(jnp.abs(x), integer), info.max.view(integer)
+    bits, most = bits_of(jnp.abs(x)), info.max.view(integer)
     extremes = lax.reduce(
         (jnp.where(bits > 0, bits, most), jnp.where(bits <= most, bits, 0)),
         (most, integer.type(0)),

@@ -6,8 +6,8 @@ import numpy as np
 from jax import lax
 
 from jaxdist._dtypes import promoted_dtype, working_dtype
+from jaxdist._exponents import bits_of
 from jaxdist._probability.rows import Normalized, rowwise
-from jaxdist._probability.weights import bits_of
 
 
 @rowwise(per_class=True)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdist._exponents import bits_of
 from jaxdist._probability.long_rows import group_sums
 from jaxdist._probability.rows import Normalized, rowwise
-from jaxdist._probability.weights import bits_of, impossible, relative_weights
+from jaxdist._probability.weights import impossible, relative_weights
 
 
 @rowwise(per_class=True)

@@ -8,20 +8,13 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
 from jaxdist._dtypes import working_dtype
-from jaxdist._exponents import power_of_two, times_power_of_two
+from jaxdist._exponents import bits_of, power_of_two, times_power_of_two
 
 
 def widen(x: jax.Array) -> jax.Array:
     return x.astype(working_dtype(x.dtype))
-
-
-def bits_of(x: jax.Array) -> jax.Array:
-    """Return the bits of floats as signed integers, which order the non-negative ones."""
-    return lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
 
 
 def impossible(from_logits: bool) -> float:
