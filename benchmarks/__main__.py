@@ -33,6 +33,7 @@ def measure(workload: Workload, options: argparse.Namespace) -> Result:
         ours.temporary_bytes,
         ratios,
         workload.targets,
+        workload.most_seconds,
     )
     if options.growth and workload.grows:
         large = race([prepare(OURS, workload.build(10).ours)], budget_seconds)[OURS]

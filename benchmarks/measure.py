@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 import shape_poly
-from benchmarks.workload import Contest, Jitted, Plain
+from benchmarks.workload import Contest, Jitted, Plain, SelfTimed
 
 OURS, EXPORTED, COPY = "ours", "exported", "copy"
 ROUND_SECONDS = 0.02  # a short call repeats until a round lasts this long
@@ -29,11 +29,12 @@ class Runner:
     compile_seconds: float | None = None
     temporary_bytes: int | None = None
     seconds: float = math.nan  # median per call
+    times_itself: bool = False
 
 
-def prepare(name: str, call: Jitted | Plain) -> Runner:
-    if isinstance(call, Plain):
-        return Runner(name, call.run)
+def prepare(name: str, call: Jitted | Plain | SelfTimed) -> Runner:
+    if not isinstance(call, Jitted):
+        return Runner(name, call.run, times_itself=isinstance(call, SelfTimed))
     args = jax.block_until_ready(jax.device_put(tuple(call.args)))
     jitted = jax.jit(call.fn)
     start = time.perf_counter()
@@ -58,14 +59,13 @@ def enter(contest: Contest, peers: Collection[str] | None) -> list[Runner]:
     """Return our runner and the chosen peers', after checking that their results agree."""
     runners = [prepare(OURS, contest.ours)]
     result = runners[0].run()
-    expected = contest.ours.as_ours(result)
     builders = dict(contest.peers)
     if contest.export_specs:
         builders[EXPORTED] = lambda: exported_call(contest.ours, contest.export_specs)
     for name, build in builders.items():
         if peers is not None and name not in peers:
             continue
-        built = build()
+        built, expected = build(), contest.ours.as_ours(result)
         for call in built if isinstance(built, Sequence) else [built]:
             runners.append(prepare(name, call))
             try:
@@ -78,6 +78,8 @@ def enter(contest: Contest, peers: Collection[str] | None) -> list[Runner]:
 
 
 def seconds_per_call(runner: Runner, repeats: int) -> float:
+    if runner.times_itself:
+        return runner.run()
     start = time.perf_counter()
     for _ in range(repeats):
         runner.run()

@@ -19,6 +19,7 @@ class Result:
     temporary_bytes: int | None
     ratios: dict[str, float]  # the peer's time over ours; for EXPORTED, our jit's over its
     targets: Mapping[str, float]
+    most_seconds: float | None = None
     time_growth: float | None = None  # at ten times the work
     memory_growth: float | None = None
 
@@ -36,9 +37,10 @@ class Result:
         for rivals, least in {**self.targets, EXPORTED: EXPORTED_TARGET}.items():
             ratio = self.ratio_to(rivals)
             if ratio is not None:
-                outcome = "met" if ratio >= least else "**missed**"
-                verdicts.append(f"{least:.3g}× {rivals.replace('|', ' and ')}: {outcome}")
-        return "; ".join(verdicts)
+                verdicts.append((f"{least:.3g}× {rivals.replace('|', ' and ')}", ratio >= least))
+        if limit := self.most_seconds:
+            verdicts.append((figure(limit, " ms", 1e3), self.seconds <= limit))
+        return "; ".join(f"{target}: {'met' if met else '**missed**'}" for target, met in verdicts)
 
 
 def figure(value: float | None, unit: str = "", scale: float = 1) -> str:

@@ -1,19 +1,17 @@
 """Rows for size questions, conv and export."""
 
 import functools
-import itertools
-import re
+import inspect
+import statistics
+import time
 
 import jax
 import numpy as np
 from jax import lax
-from jax.core import max_dim
 
 import jaxdist
 import shape_poly
-from benchmarks.workload import Contest, Jitted, Plain, Workload
-
-SERIAL = itertools.count()
+from benchmarks.workload import Contest, Jitted, Plain, SelfTimed, Workload
 
 
 def residual_block(scale: int, stride: int) -> Contest:
@@ -31,25 +29,26 @@ def residual_block(scale: int, stride: int) -> Contest:
     return Contest(Jitted(functools.partial(block, jaxdist.conv), args), {"lax": lambda: theirs})
 
 
+def forget_answers() -> None:
+    """Empty shape_poly's bounded caches. The others hold what is set up once, such as z3."""
+    for _, module in inspect.getmembers(shape_poly, inspect.ismodule):
+        for value in vars(module).values():
+            if hasattr(value, "cache_info") and value.cache_info().maxsize:
+                value.cache_clear()
+
+
 def size_question(scale: int) -> Contest:
-    """One `decide` a call. Each round's variables are new, so that no answer comes from a cache."""
+    """The median over the tests' claims of one `decide`, each from cold caches."""
+    from tests.shapes.claims import FALSE_CLAIMS, TRUE_CLAIMS
 
-    def claims():
-        for index in SERIAL:
-            h, w = jax.export.symbolic_shape(f"h{index}, w{index}")
-            (m,) = jax.export.symbolic_shape(f"m{index}", constraints=[f"mod(m{index}, 16) == 0"])
-            yield 2 * (h // 2) + h % 2, "==", h
-            yield h // 2 // 2, "==", h // 4
-            yield (h + 1) // 2, "==", -(-h // 2)
-            yield max_dim(h, w), "==", max_dim(w, h)
-            yield h * w, ">=", h
-            yield h // 2 + (h + 1) // 2, "==", h
-            yield m // 2 // 2 // 2 // 2 * 16, "==", m
-            yield 2 * (h // 2), "==", h
-            yield ((h - 5) // 2) ** 2, ">=", 1
+    def seconds(claim) -> float:
+        forget_answers()
+        start = time.perf_counter()
+        shape_poly.decide(*claim)
+        return time.perf_counter() - start
 
-    questions = claims()
-    return Contest(Plain(lambda: shape_poly.decide(*next(questions))), {})
+    claims = TRUE_CLAIMS + [claim for claim, *_ in FALSE_CLAIMS]
+    return Contest(SelfTimed(lambda: statistics.median(map(seconds, claims))), {})
 
 
 def export_time(name: str, scale: int) -> Contest:
@@ -61,11 +60,9 @@ def export_time(name: str, scale: int) -> Contest:
 
     def export():
         jax.clear_caches()
-        # New names for the variables leave shape_poly's caches cold too.
-        rename = functools.partial(re.sub, r"\b[bhwt]\b", rf"\g<0>{next(SERIAL)}")
-        constraints = map(rename, case.constraints)
+        forget_answers()
         exporter = shape_poly.export(
-            case.model.apply, None, rename(case.spec), constraints=constraints
+            case.model.apply, None, case.spec, constraints=case.constraints
         )
         return exporter(variables, case.example)
 
@@ -101,7 +98,14 @@ WORKLOADS = [
         )
         for stride in (1, 2)
     ),
-    Workload("size question", "decide, mean over nine claims", size_question, {}, grows=False),
+    Workload(
+        "size question",
+        "decide, median over the tests' claims",
+        size_question,
+        {},
+        grows=False,
+        most_seconds=2e-3,
+    ),
     *(
         Workload(
             "export time", name, functools.partial(export_time, name), {"lowering": 1 / 3}, False

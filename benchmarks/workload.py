@@ -40,10 +40,17 @@ class Plain:
 
 
 @dataclass(frozen=True)
+class SelfTimed:
+    """Calls that each need an untimed preparation. `run` makes them and returns its own figure."""
+
+    run: Callable[[], float]  # seconds
+
+
+@dataclass(frozen=True)
 class Contest:
     """Our call and the peers' on the same inputs."""
 
-    ours: Jitted | Plain
+    ours: Jitted | Plain | SelfTimed
     # A peer is built only if it runs. Of several layouts or formulations, the fastest counts.
     peers: Mapping[str, Callable[[], Jitted | Plain | Sequence[Jitted | Plain]]]
     check: Callable[[Any, Any], None] = field(default_factory=lambda: close(1e-4))
@@ -61,3 +68,4 @@ class Workload:
     # The least ratio wanted, by peer. "A|B" is the faster of two, and "fastest" of all.
     targets: Mapping[str, float]
     grows: bool = True  # False where ten times the work has no meaning
+    most_seconds: float | None = None  # a target for a row that has no peer
