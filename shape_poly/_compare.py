@@ -78,10 +78,10 @@ def require(a: Dim, relation: str, b: Dim, complaint: str) -> None:
     if not always(a, relation, b):
         verdict = decide(a, relation, b)
         error = ValueError if verdict.status == "never" else SizeDependentError
-        raise error(complaint + failure(verdict))
+        raise error(complaint + failure_note(verdict))
 
 
-def failure(verdict: Verdict) -> str:
+def failure_note(verdict: Verdict) -> str:
     """A sentence, to be appended to a complaint, on where a claim fails."""
     if verdict.counterexample:
         return f" This fails at {show_sizes(verdict.counterexample)}."

@@ -3,26 +3,19 @@
 import contextlib
 import functools
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
-from shape_poly._dims import Dim, dim_of, tree_of
-from shape_poly._expression import (
-    Claim,
-    Claims,
-    TooComplexError,
-    Tree,
-    parse_claim,
-    subtrees,
-    variables,
-)
+from shape_poly._clamps import extremum
+from shape_poly._dims import Dim, constraints_of, dim_of, tree_of
+from shape_poly._expression import Claim, Claims, TooComplexError, Tree, nodes, subtrees, variables
 from shape_poly._hooks import build
 from shape_poly._normal import normalize
-from shape_poly._operators import extremum
+from shape_poly._parser import parse_claim
 from shape_poly._prove import satisfiable
 
 MAX_LENGTH = 4096  # characters in a spec or a constraint
@@ -49,13 +42,13 @@ def reading(kind: str, text: object) -> Iterator[None]:
 def build_dim(tree: Tree, scope: SymbolicScope) -> Dim:
     """The dimension for a tree that a user wrote."""
     normalize(tree)  # Refuses what JAX would take too long to multiply out.
-    if any(part[0] in ("floordiv", "mod") and normalize(part[2]) == 0 for part in _nodes(tree)):
+    if any(part[0] in ("floordiv", "mod") and normalize(part[2]) == 0 for part in nodes(tree)):
         raise ValueError("it divides by zero")
 
-    def by_proof(operation: str) -> Callable[[Dim, Dim], Dim]:
-        return lambda a, b: build(extremum(operation, scope, tree_of(a), tree_of(b)), scope)
+    def clamp(operation: str, a: Dim, b: Dim) -> Dim:
+        return build(extremum(operation, tree_of(a), tree_of(b), constraints_of(scope)), scope)
 
-    return dim_of(tree, scope, max=by_proof("max"), min=by_proof("min"))
+    return dim_of(tree, scope, **{name: functools.partial(clamp, name) for name in ("max", "min")})
 
 
 def parse_constraints(constraints: Iterable[str]) -> Claims:
@@ -113,8 +106,8 @@ def _sides(claim: Claim) -> tuple[Dim, str, Dim]:
     relation, a, b = claim
     if relation == "!=":
         raise ValueError("JAX has no `!=` constraint; use `<` or `>`")
-    for part in _nodes(claim):
-        inside = {node for node in _nodes(part) if node[0] not in "+*^"}
+    for part in nodes(claim):
+        inside = {node for node in nodes(part) if node[0] not in "+*^"}
         if part[0] in ("max", "min") and len(inside) > MAX_IN_EXTREMUM:
             raise TooComplexError(
                 f"a `max` or `min` has more than {MAX_IN_EXTREMUM} divisions and extrema"
@@ -126,7 +119,3 @@ def _sides(claim: Claim) -> tuple[Dim, str, Dim]:
     if relation in ("<", ">"):
         return left, relation + "=", right + (1 if relation == ">" else -1)
     return left, relation, right
-
-
-def _nodes(tree: Tree) -> Iterator[tuple]:
-    return (part for part in subtrees(tree) if isinstance(part, tuple))

@@ -68,7 +68,7 @@ def export(
 
     def export_like(*examples: Any) -> Exported:
         _hooks.install()
-        example_sizes = _check_examples(specs, examples, given)
+        equations = _example_equations(specs, examples, given)
 
         def attempt(constraints: Claims) -> Exported | Failure:
             scope = make_scope(ExportScope, constraints)
@@ -78,7 +78,7 @@ def export(
                 for _order in range(vjp_order):
                     derivative = derivative.vjp()
             except Exception as error:
-                return diagnose(scope, error, variables(*example_sizes))
+                return diagnose(scope, error, variables(*equations))
             if scope.deferred:
                 return Failure(
                     InconclusiveDimensionOperation(), scope.deferred.line, [scope.deferred]
@@ -94,7 +94,7 @@ def export(
 
         outcome = attempt(given)
         if isinstance(outcome, Failure):
-            raise explain(outcome, attempt, given, example_sizes, traces_at_example)
+            raise explain(outcome, attempt, given, equations, traces_at_example)
         return outcome
 
     return export_like
@@ -104,8 +104,8 @@ def _is_list_of_names(value: object) -> bool:
     return isinstance(value, list | tuple) and {type(item) for item in value} == {str}
 
 
-def _check_examples(specs: Sequence[Any], examples: Sequence[Any], given: Claims) -> Claims:
-    """The equations that give the examples' sizes."""
+def _example_equations(specs: Sequence[Any], examples: Sequence[Any], given: Claims) -> Claims:
+    """The equations that give the examples' sizes, checked against specs and constraints."""
     if len(specs) != len(examples):
         raise ValueError(
             f"export: got {len(specs)} specs for {len(examples)} arguments. Give one spec for each "

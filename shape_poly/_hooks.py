@@ -24,9 +24,10 @@ from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
 from shape_poly._dims import Dim, SymbolicDim, constraints_of, dim_of, scope_of, tree_of
-from shape_poly._expression import FUNCTIONS, TooComplexError, Tree, parse
+from shape_poly._expression import FUNCTIONS, TooComplexError, Tree
 from shape_poly._frames import asked_by_user, is_testing_membership, is_users_comparison
 from shape_poly._operators import ARITHMETIC, COMPARISONS
+from shape_poly._parser import parse
 from shape_poly._prove import proves
 from shape_poly._scope import ExportScope
 

@@ -4,18 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jax.export import SymbolicScope
-
+from shape_poly._clamps import extremum, without_idle_clamps
 from shape_poly._dims import constraints_of
-from shape_poly._expression import (
-    TooComplexError,
-    Tree,
-    nesting,
-    replace,
-    show,
-    subtrees,
-    variables,
-)
+from shape_poly._expression import Claims, TooComplexError, Tree, nesting, show, variables
 from shape_poly._frames import asked_by_user
 from shape_poly._normal import normalize
 from shape_poly._prove import LARGEST, proves
@@ -65,38 +56,23 @@ def _divide(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
     return result
 
 
-def extremum(operation: str, scope: SymbolicScope, a: Tree, b: Tree) -> Tree:
-    """`max` or `min`, without JAX's bounds, which can be wrong or take minutes."""
-    relation = ">=" if operation == "max" else "<="
-    for winner, loser in [(a, b), (b, a)]:
-        if proves((relation, winner, loser), constraints_of(scope)):
-            return winner
-    return (operation, a, b)
-
-
 def _clamp(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
+    given = constraints_of(scope)
     if asked_by_user():
-        return _users_clamp(operation, scope, a, b)
+        return _users_clamp(operation, a, b, given)
     if operation == "max" and b == 0 and nesting(a) >= MAX_CLAMP_NESTING:
-        not_empty, given = (">=", a, 1), constraints_of(scope)
+        not_empty = (">=", a, 1)
         large = [(">=", name, LARGEST) for name in variables(a)]
         if not proves(not_empty, given) and proves(not_empty, (*large, *given)):
             # Tracing goes on, so that the bound that is asked for covers the last window too.
             reason = "Too many windows or slices in a row may each leave nothing of an axis."
             scope.refuse_later(reason, not_empty)
-    return extremum(operation, scope, a, b)
+    return extremum(operation, a, b, given)
 
 
-def _users_clamp(operation: str, scope: ExportScope, a: Tree, b: Tree) -> Tree:
-    """Drops inner clamps that this one makes idle: `max(max(n, 1) // 2, 1)` is `max(n // 2, 1)`."""
-    given = constraints_of(scope)
-    inner = [part for part in subtrees(a) if isinstance(part, tuple) and part[0] == operation]
-    for part in inner:
-        for kept in part[1:]:
-            shorter = replace(a, part, kept)
-            if shorter != a and proves(("==", (operation, shorter, b), (operation, a, b)), given):
-                a = normalize(shorter, given)
-    result = extremum(operation, scope, a, b)
+def _users_clamp(operation: str, a: Tree, b: Tree, given: Claims) -> Tree:
+    a = without_idle_clamps(operation, a, b, given)
+    result = extremum(operation, a, b, given)
     if result not in (a, b) and nesting(result) > MAX_CLAMP_NESTING:
         raise TooComplexError("too many `max_dim` or `min_dim` are nested for JAX to load it")
     return result

@@ -9,8 +9,9 @@ from typing import NamedTuple, NoReturn
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
-from shape_poly._expression import Claim, Claims, Tree, evaluate, parse_claim, variables
+from shape_poly._expression import Claim, Claims, Tree, evaluate, variables
 from shape_poly._frames import Line, current_line
+from shape_poly._parser import parse_claim
 from shape_poly._prove import samples
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jax.errors import InconclusiveDimensionOperation
 
-from shape_poly._compare import SizeDependentError, Verdict, always, decide, failure
+from shape_poly._compare import SizeDependentError, Verdict, always, decide, failure_note
 from shape_poly._dims import Dim, Shape, as_shape, constraints_of, dim_of, scope_of, tree_of
 from shape_poly._normal import normalize
 from shape_poly._prove import smallest
@@ -51,7 +51,7 @@ def divide_shape_sizes(s1: Sequence[Dim], s2: Sequence[Dim]) -> Dim:
         verdict = decide(part, "!=", 0)
     if not verdict:
         raise InconclusiveDimensionOperation(
-            f"Cannot divide evenly the sizes of shapes {s1} and {s2}.{failure(verdict)}"
+            f"Cannot divide evenly the sizes of shapes {s1} and {s2}.{failure_note(verdict)}"
         )
     return quotient
 
@@ -89,4 +89,4 @@ def broadcasting_error(shapes: str, a: Dim, b: Dim, stretchable: Sequence[Dim]) 
     given = constraints_of(scope_of(a, b))
     if sizes := smallest(("!=", tree_of(a), tree_of(b)), (*not_one, *given)):
         verdict = Verdict(verdict.status, sizes)
-    return error(f"Incompatible shapes for broadcasting: {shapes}.{failure(verdict)}")
+    return error(f"Incompatible shapes for broadcasting: {shapes}.{failure_note(verdict)}")

@@ -13,16 +13,8 @@ import numpy as np
 from jax.export import Exported
 
 from shape_poly._dims import constraints_of, scope_of, tree_of
-from shape_poly._expression import (
-    Claim,
-    Claims,
-    Sizes,
-    Tree,
-    evaluate,
-    parse,
-    show_sizes,
-    variables,
-)
+from shape_poly._expression import Claim, Claims, Sizes, Tree, evaluate, show_sizes, variables
+from shape_poly._parser import parse
 from shape_poly._prove import ANY, smallest
 
 MAX_GROWTH = 16  # in elements, over the larger of the examples and the smallest allowed arguments

@@ -5,11 +5,9 @@ from typing import Any, TypeAlias
 
 import jax
 
+from shape_poly._clamps import without_idle_clamps
 from shape_poly._compare import always, require
 from shape_poly._dims import Dim, Shape, as_dim, as_shape, constraints_of, dim_of, scope_of, tree_of
-from shape_poly._expression import Tree, subtrees
-from shape_poly._normal import normalize
-from shape_poly._prove import proves
 from shape_poly._shapes import as_array_shape, floor_divide
 
 Padding: TypeAlias = str | Sequence[tuple[Dim, Dim]]
@@ -107,26 +105,9 @@ def count_windows(extent: Dim, span: Dim, stride: Dim) -> Dim:
 
 
 def _clamp(size: Dim) -> Dim:
-    """`max(size, 0)`, without the clamps inside `size` that this one makes needless.
-
-    JAX's reasoning about nested clamps takes half a minute at four strided windows in a row.
-    """
+    """`max(size, 0)`, spelled with few clamps."""
     if always(size, ">=", 0):
         return size
     scope, tree = scope_of(size), tree_of(size)
-    for part in subtrees(tree):
-        match part:
-            case ("max", inner, 0):
-                bare = _replace(tree, part, inner)
-                claim = ("==", ("max", bare, 0), ("max", tree, 0))
-                if proves(claim, given := constraints_of(scope)):
-                    return _clamp(dim_of(normalize(bare, given), scope))
-    return jax.core.max_dim(size, 0)
-
-
-def _replace(tree: Tree, old: Tree, new: Tree) -> Tree:
-    if tree == old:
-        return new
-    if isinstance(tree, tuple):
-        return (tree[0], *(_replace(operand, old, new) for operand in tree[1:]))
-    return tree
+    shorter = without_idle_clamps("max", tree, 0, constraints_of(scope))
+    return jax.core.max_dim(size, 0) if shorter == tree else _clamp(dim_of(shorter, scope))
