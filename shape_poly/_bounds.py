@@ -33,7 +33,7 @@ def _lower_bound(size: Tree, given: Claims) -> float:
                 pending.append((weight * coefficient, factor))
             case ("floordiv", dividend, int(k)) if k > 0:
                 pending.append((weight / k, dividend))
-                constant -= max(weight, 0) * Fraction(k - 1, k)
+                constant -= weight * (k - 1) / k if weight > 0 else 0
             case _:
                 return -math.inf
     for name, slope in slopes.items():

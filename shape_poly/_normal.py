@@ -60,6 +60,8 @@ def _expand(tree: Tree, known: Congruences) -> Polynomial:
 
 
 def _divide(dividend: Polynomial, divisor: Polynomial, known: Congruences) -> Polynomial:
+    if divisor.keys() == {()} and divisor[()] > 0:
+        return _divide_by_constant(dividend, divisor[()], known)
     if divisor:
         k = math.gcd(*divisor.values())
         quotient, rest = _long_division(dividend, {m: c // k for m, c in divisor.items()})

@@ -1,4 +1,4 @@
-"""Settles claims about sizes: by trying a few sizes first, then with the solver."""
+"""Settles claims about sizes: by trying a few sizes, then by algebra, then with the solver."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import itertools
 import random
 from typing import Literal, TypeAlias
 
+from shape_poly._bounds import bounds
 from shape_poly._expression import (
     RELATIONS,
     Claim,
@@ -55,13 +56,14 @@ def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
     best = _witness(claim, given)
     assert isinstance(best, dict)
     low = len(best)  # No smaller sum is possible.
+    bound = sum(best.values()) - 1  # The first sizes found are often the smallest already.
     with contextlib.suppress(TooComplexError):
-        while low < (total := sum(best.values())):
-            bound = min(2 * low, (low + total) // 2) if low > len(best) else low
+        while low < sum(best.values()):
             if smaller := solve((claim, *given, ("<=", ("+", 0, *best), bound))):
                 best = smaller
             else:
                 low = bound + 1
+            bound = min(2 * low, (low + sum(best.values())) // 2)
     return dict(best)
 
 
@@ -100,15 +102,17 @@ def _fails_at_every_remainder(claim: Claim) -> bool:
 
 
 def _by_algebra(claim: Claim, given: Claims) -> bool | None:
-    """The truth of a comparison whose sides differ by a constant; None for any other claim."""
+    """The truth of a comparison that bounds on the gap between its sides settle; else None."""
     match claim:
         case ("not", inner):
             truth = _by_algebra(inner, given)
             return None if truth is None else not truth
         case (relation, a, b) if relation in RELATIONS:
             with contextlib.suppress(TooComplexError):
-                if isinstance(gap := normalize(("+", a, ("*", -1, b)), given), int):
-                    return RELATIONS[relation](gap, 0)
+                low, high = bounds(normalize(("+", a, ("*", -1, b)), given), given)
+                gaps = (low, high, 0) if low < 0 < high else (low, high)
+                truths = {RELATIONS[relation](gap, 0) for gap in gaps}
+                return truths.pop() if len(truths) == 1 else None
     return None
 
 

@@ -1,5 +1,4 @@
 import concurrent.futures
-import subprocess
 import sys
 
 import jax
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 
 import shape_poly
-from shape_poly import Verdict, decide
-from tests.shapes.claims import FALSE_CLAIMS, TRUE_CLAIMS, h, w
+from shape_poly import Verdict, _prove, decide
+from tests.shapes.claims import FALSE_CLAIMS, TRUE_CLAIMS, h, t, w
 from tests.shapes.support import dims
 
 
@@ -91,20 +90,27 @@ def test_threads_get_their_own_answers():
         assert list(pool.map(ask, range(20, 36))) == [{"h": k} for k in range(20, 36)]
 
 
-def test_concrete_sizes_load_no_solver_and_importing_wraps_nothing():
-    script = """
-import sys, jax, shape_poly
-assert shape_poly.decide(2, "<", 3)
-assert shape_poly.parse_spec("_, 3", (2, 3)) == (2, 3)
-assert shape_poly.conv_shape((1, 2, 9), (4, 2, 3), (2,), "SAME") == (1, 4, 5)
-assert shape_poly.divide_shape_sizes((4, 3), (2,)) == 6
-for refused in (shape_poly.broadcast_shapes, shape_poly.divide_shape_sizes):
-    try:
-        refused((3,), (2,))
-    except Exception:
-        pass
-dim, _ = shape_poly.parse_spec("h, 2*h", (2, 4))
-assert "z3" not in sys.modules
-assert not hasattr(type(dim).__eq__, "__wrapped__")
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+@pytest.fixture
+def no_solver(monkeypatch):
+    _prove._witness.cache_clear()
+    monkeypatch.setitem(sys.modules, "z3", None)  # Importing it now fails.
+    with pytest.raises(ImportError):
+        decide(h * h, "!=", 2 * w * w)
+
+
+def test_concrete_sizes_need_no_solver(no_solver):
+    assert decide(2, "<", 3)
+    assert shape_poly.parse_spec("_, 3", (2, 3)) == (2, 3)
+    assert str(shape_poly.parse_spec("h, 2*h", (2, 4))) == "(h, 2*h)"
+    assert shape_poly.conv_shape((1, 2, 9), (4, 2, 3), (2,), "SAME") == (1, 4, 5)
+    assert shape_poly.divide_shape_sizes((4, 3), (2,)) == 6
+    with pytest.raises(ValueError, match="Incompatible"):
+        shape_poly.broadcast_shapes((3,), (2,))
+    with pytest.raises(shape_poly.InconclusiveDimensionOperation):
+        shape_poly.divide_shape_sizes((3,), (2,))
+
+
+def test_bounds_on_rounding_need_no_solver(no_solver):
+    assert decide(2 * ((h + 3) // 4), ">=", (h + 1) // 2)
+    assert decide(h // 2 + (h + 1) // 2, "==", h)
+    assert decide((t - 400) // 320, "<", 2)

@@ -9,6 +9,9 @@ import pytest
 
 import shape_poly
 from shape_poly import _hooks
+from shape_poly._bounds import bounds
+from shape_poly._dims import constraints_of, tree_of
+from shape_poly._normal import normalize
 from shape_poly._scope import ExportScope
 from tests import THOROUGH
 from tests.shapes.support import at
@@ -86,13 +89,16 @@ def test_no_verdict_is_wrong():
     assert statuses.count("unknown") <= COUNT // 50
 
 
-def test_no_normal_form_is_wrong():
+def test_no_normal_form_or_bound_is_wrong():
     _hooks.install()
     for rng, texts, allowed in cases(1):
         size = expression(rng, rng.randint(2, 5))
-        dim = size(*jax.export.symbolic_shape("a, b", scope=ExportScope(texts)))
+        scope = ExportScope(texts)
+        dim, given = size(*jax.export.symbolic_shape("a, b", scope=scope)), constraints_of(scope)
+        low, high = bounds(normalize(tree_of(dim), given), given)
         for a, b in rng.sample(allowed, min(len(allowed), 20)):
             assert at([dim], a=a, b=b) == (size(a, b),), (dim, texts, a, b)
+            assert low <= size(a, b) <= high, (dim, texts, a, b)
 
 
 @pytest.mark.parametrize(
