@@ -11,12 +11,15 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
-import shape_poly
-from jaxdist._checks import ArrayLike, as_array, as_flag, describe, require_static
-from jaxdist._tiling import Axis, convolve_tiled, spans
+from jaxdist._checks import ArrayLike, as_array, describe, require_static
+from jaxdist._tiling import convolve_tiled
+from shape_poly._conv_geometry import (
+    DimensionNumbers,
+    Padding,
+    conv_geometry,
+    conv_transpose_geometry,
+)
 
-Padding = str | Sequence[tuple[int, int]]
-DimensionNumbers = lax.ConvDimensionNumbers | tuple[str, str, str] | None
 Keywords = tuple[tuple[str, Any], ...]  # hashable, to be a static argument
 
 _FLAGS = ("transpose_kernel", "use_consistent_padding")
@@ -64,7 +67,7 @@ def conv(
         >>> jaxdist.conv([[[1.0, 2, 3, 4, 5]]], [[[1.0, 1]]], [2], "SAME").tolist()
         [[[3.0, 7.0, 5.0]]]
     """
-    geometry = _static(
+    windows = _static(
         "conv",
         window_strides=window_strides,
         padding=padding,
@@ -80,7 +83,7 @@ def conv(
         preferred_element_type=preferred_element_type,
         out_sharding=out_sharding,
     )
-    return _conv(*_operands("conv", lhs, rhs), geometry, options)
+    return _conv(*_operands("conv", lhs, rhs), windows, options)
 
 
 def conv_transpose(
@@ -131,19 +134,19 @@ def conv_transpose(
         [1.0, 1.0, 3.0, 2.0, 2.0]
     """
     name = "conv_transpose"
-    geometry = _static(
+    windows = _static(
         name,
         strides=strides,
         padding=padding,
         rhs_dilation=rhs_dilation,
         dimension_numbers=dimension_numbers,
-        transpose_kernel=as_flag(name, "transpose_kernel", transpose_kernel),
-        use_consistent_padding=as_flag(name, "use_consistent_padding", use_consistent_padding),
+        transpose_kernel=transpose_kernel,
+        use_consistent_padding=use_consistent_padding,
         output_padding=output_padding,
         feature_group_count=feature_group_count,
     )
     options = _static(name, precision=precision, preferred_element_type=preferred_element_type)
-    return _conv_transpose(*_operands(name, lhs, rhs), geometry, options)
+    return _conv_transpose(*_operands(name, lhs, rhs), windows, options)
 
 
 def _static(function: str, **arguments: Any) -> Keywords:
@@ -156,8 +159,8 @@ def _static(function: str, **arguments: Any) -> Keywords:
         if isinstance(value, lax.ConvDimensionNumbers):
             return lax.ConvDimensionNumbers(*(freeze(name, spec) for spec in value))
         # To jit's cache, 2.0 is 2 and True is 1, so a check behind it might never see them.
-        is_fraction = isinstance(value, Number) and not isinstance(value, Integral)
-        if is_fraction or (isinstance(value, bool) and name not in _FLAGS):
+        is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+        if isinstance(value, Number) and not is_integer and name not in _FLAGS:
             raise TypeError(
                 f"{function}: `{name}` cannot hold {value!r}. A size must be an integer."
             )
@@ -177,48 +180,24 @@ def _operands(function: str, lhs: Any, rhs: Any) -> tuple[jax.Array, jax.Array]:
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _conv(lhs: jax.Array, rhs: jax.Array, geometry: Keywords, options: Keywords) -> jax.Array:
-    given = dict(geometry)
-    shape = shape_poly.conv_shape(lhs.shape, rhs.shape, **given)
-    layout = lax.conv_dimension_numbers(lhs.shape, rhs.shape, given["dimension_numbers"])
-    ones = (1,) * (lhs.ndim - 2)
-    strides, pads = given["window_strides"] or ones, given["padding"]
-    dilations = given["lhs_dilation"] or ones, given["rhs_dilation"] or ones
-    if isinstance(pads, str):
-        sizes = [lhs.shape[axis] for axis in layout.lhs_spec[2:]]
-        pads = lax.padtype_to_pads(sizes, spans(rhs, layout, dilations[1]), strides, pads)
-    axes = list(map(Axis, [low for low, _ in pads], strides, *dilations))
+def _conv(lhs: jax.Array, rhs: jax.Array, windows: Keywords, options: Keywords) -> jax.Array:
+    given = dict(windows)
+    geometry = conv_geometry(lhs.shape, rhs.shape, **given)
     groups = {name: given[name] for name in ("feature_group_count", "batch_group_count")}
-    return convolve_tiled("conv", lhs, rhs, shape, layout, axes, **groups, **dict(options))
+    return convolve_tiled("conv", lhs, rhs, geometry, **groups, **dict(options))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
 def _conv_transpose(
-    lhs: jax.Array, rhs: jax.Array, geometry: Keywords, options: Keywords
+    lhs: jax.Array, rhs: jax.Array, windows: Keywords, options: Keywords
 ) -> jax.Array:
-    given = dict(geometry)
-    shape = shape_poly.conv_transpose_shape(lhs.shape, rhs.shape, **given)
-    ones = (1,) * (lhs.ndim - 2)
-    strides, dilations = given["strides"] or ones, given["rhs_dilation"] or ones
-    padding, groups = given["padding"], given["feature_group_count"]
-    spatial = "".join(map(chr, range(ord("a"), ord("a") + len(strides))))
-    channels_last = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
-    numbers = given["dimension_numbers"] or channels_last
-    layout = lax.conv_dimension_numbers(lhs.shape, rhs.shape, numbers)
-
-    axes = []
-    for i, span in enumerate(spans(rhs, layout, dilations)):
-        if padding == "SAME":
-            low = jax.core.min_dim(span - 1, (span + strides[i] - 1) // 2)
-        elif padding == "VALID":
-            low = span - 1
-        else:
-            low = span - 1 - padding[i][0] if given["use_consistent_padding"] else padding[i][0]
-        axes.append(Axis(low, 1, strides[i], dilations[i]))
+    given = dict(windows)
+    geometry = conv_transpose_geometry(lhs.shape, rhs.shape, **given)
+    groups = given["feature_group_count"]
     if given["transpose_kernel"]:
-        rhs = _transposed_kernel(rhs, layout, groups)
+        rhs = _transposed_kernel(rhs, geometry.layout, groups)
     return convolve_tiled(
-        "conv_transpose", lhs, rhs, shape, layout, axes, feature_group_count=groups, **dict(options)
+        "conv_transpose", lhs, rhs, geometry, feature_group_count=groups, **dict(options)
     )
 
 

@@ -5,7 +5,7 @@ that padding constant, so here the input is padded or cropped until the windows 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,63 +15,38 @@ from jax.core import max_dim
 import shape_poly
 from jaxdist._dtypes import promoted_dtype
 from shape_poly import Dim
-
-
-class Axis(NamedTuple):
-    """How the windows lie on one spatial axis. The result's size settles the high padding."""
-
-    low: Dim
-    stride: int
-    lhs_dilation: int
-    rhs_dilation: int
-
-
-def spans(rhs: jax.Array, layout: lax.ConvDimensionNumbers, dilations: Sequence[int]) -> list[Dim]:
-    """The extent of the dilated kernel on each spatial axis."""
-    window = [rhs.shape[axis] for axis in layout.rhs_spec[2:]]
-    return [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
+from shape_poly._conv_geometry import ConvGeometry
 
 
 def convolve_tiled(
-    function: str,
-    lhs: jax.Array,
-    rhs: jax.Array,
-    shape: Sequence[Dim],
-    layout: lax.ConvDimensionNumbers,
-    axes: Sequence[Axis],
-    **options: Any,
+    function: str, lhs: jax.Array, rhs: jax.Array, geometry: ConvGeometry, **options: Any
 ) -> jax.Array:
-    """Return the conv of this `shape`. `options` go to `lax.conv_general_dilated`."""
+    """Return the conv with this `geometry`. `options` go to `lax.conv_general_dilated`."""
+    shape, layout, axes = geometry
     dtype = promoted_dtype(lhs, rhs)
     lhs, rhs = lhs.astype(dtype), rhs.astype(dtype)
     if any(shape_poly.symbolic_equal_one_of_dim(0, s) for s in (lhs.shape, rhs.shape, shape)):
         return jnp.zeros(shape, options["preferred_element_type"] or dtype)
 
-    rhs_dilation = [axis.rhs_dilation for axis in axes]
     filling, tiling, cropping = ([(0, 0, 0)] * lhs.ndim for _ in range(3))
     pads, lhs_dilation = [], []
-    for axis, span, i, o in zip(
-        axes,
-        spans(rhs, layout, rhs_dilation),
-        layout.lhs_spec[2:],
-        layout.out_spec[2:],
-        strict=True,
-    ):
-        # A symbolic size that may be 0 is raised to 1, so that nothing has two cases.
-        size, windows = max_dim(lhs.shape[i], 1), max_dim(shape[o], 1)
-        filling[i] = (0, size - lhs.shape[i], 0)
+    for axis, i, o in zip(axes, layout.lhs_spec[2:], layout.out_spec[2:], strict=True):
+        low, span = axis.low, axis.span
+        size, windows = _count(axis.size, axis.lhs_dilation), _count(shape[o], axis.stride)
+        filling[i] = (0, size - axis.size, 0)
         cropping[o] = (0, max_dim(shape[o], 0) - windows, 0)
-        high = (windows - 1) * axis.stride + span - ((size - 1) * axis.lhs_dilation + 1) - axis.low
+        high = (windows - 1) * axis.stride + span - ((size - 1) * axis.lhs_dilation + 1) - low
         # XLA on CPU reads past the edge if low, or the gradient's `span - 1 - low`, is negative.
-        if all(isinstance(n, int) for n in (axis.low, high, span)) and 0 <= axis.low < span:
-            pads.append((axis.low, 0 if -axis.stride < high < 0 else high))
+        if all(isinstance(n, int) for n in (low, high, span)) and 0 <= low < span:
+            pads.append((low, 0 if -axis.stride < high < 0 else high))
             lhs_dilation.append(axis.lhs_dilation)
         else:
-            tiling[i] = (axis.low, high, axis.lhs_dilation - 1)
+            tiling[i] = (low, high, axis.lhs_dilation - 1)
             pads.append((0, 0))
             lhs_dilation.append(1)
 
     strides = [axis.stride for axis in axes]
+    rhs_dilation = [axis.rhs_dilation for axis in axes]
     tiled = _pad(_pad(lhs, filling), tiling)
     try:
         result = lax.conv_general_dilated(
@@ -80,6 +55,15 @@ def convolve_tiled(
     except (TypeError, ValueError) as error:  # The shapes are known to fit, so it is an option.
         raise ValueError(f"{function}: JAX does not accept {options}. {error}") from None
     return _pad(result, cropping)
+
+
+def _count(count: Dim, spacing: int) -> Dim:
+    """Return `max(count, 1)`, spelled as JAX will when it counts positions `spacing` apart.
+
+    At 1 or more nothing has two cases. The spelling matters under a constraint such as
+    `mod(t, 2) == 0`, where JAX turns `2*(t // 2)` into `t` and so gets another expression back.
+    """
+    return max_dim((max_dim(count, 1) - 1) * spacing // spacing + 1, 1)
 
 
 def _pad(x: jax.Array, amounts: Sequence[tuple[Dim, Dim, Dim]]) -> jax.Array:

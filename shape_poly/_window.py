@@ -46,7 +46,7 @@ def reduce_window_shape(
     spans = list(map(dilated, window, window_dilation))
     pads = as_pads(name, padding, shape, spans, strides)  # As in JAX, SAME ignores base dilation.
     if isinstance(padding, str) and any(dilation != 1 for dilation in base_dilation):
-        pads = [(0, _clamp(total)) for _, total in pads]
+        pads = [(0, _clamp(low + high)) for low, high in pads]
     return tuple(
         count_windows(dilated(size, dilation) + low + high, span, stride)
         for size, dilation, (low, high), span, stride in zip(
@@ -71,16 +71,12 @@ def per_axis(function: str, name: str, values: Any, rank: int) -> Shape:
 def as_pads(
     function: str, padding: Any, sizes: Sequence[Dim], spans: Sequence[Dim], strides: Sequence[Dim]
 ) -> list[tuple[Dim, Dim]]:
-    """`(low, high)` for each axis. For SAME, only their sum is meant."""
+    """`(low, high)` for each axis. A negative `high` crops what starts no window."""
     mode = padding.upper() if isinstance(padding, str) else None
     if mode == "VALID":
         return [(0, 0)] * len(sizes)
     if mode in ("SAME", "SAME_LOWER"):
-        # Up to the end of the last window. JAX does not crop, but what it leaves starts no window.
-        return [
-            (0, (floor_divide(size + stride - 1, stride) - 1) * stride + span - size)
-            for size, span, stride in zip(sizes, spans, strides, strict=True)
-        ]
+        return [_same_pad(mode, *axis) for axis in zip(sizes, spans, strides, strict=True)]
     complaint = (
         f"{function}: `padding` must be 'VALID', 'SAME', 'SAME_LOWER' or {len(sizes)} pairs of "
         f"integers (low, high), got {padding!r}."
@@ -93,6 +89,12 @@ def as_pads(
         raise ValueError(complaint) from None
     require(len(pads), "==", len(sizes), complaint)
     return pads
+
+
+def _same_pad(mode: str, size: Dim, span: Dim, stride: Dim) -> tuple[Dim, Dim]:
+    total = (floor_divide(size + stride - 1, stride) - 1) * stride + span - size
+    low = floor_divide(_clamp(total) + int(mode == "SAME_LOWER"), 2)
+    return low, total - low
 
 
 def dilated(size: Dim, dilation: Dim) -> Dim:

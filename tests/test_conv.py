@@ -11,9 +11,17 @@ from hypothesis import strategies as st
 from jax import lax
 
 import jaxdist
+from tests import THOROUGH
 
 CHANNELS_LAST = ("NHC", "HIO", "NHC")
 CHANNELS_FIRST = ("NCH", "OIH", "NCH")
+
+
+@pytest.fixture(autouse=True)
+def _compile_exports_quickly(request, _choose_optimization):
+    """The tests of values keep the optimiser, which decides whether XLA reads past an edge."""
+    if "export" in request.node.name and not THOROUGH:
+        jax.config.update("jax_disable_most_optimizations", True)
 
 
 def normal(*shape, seed=0):
@@ -56,9 +64,9 @@ def with_gradients(fn):
     return jax.jit(run)
 
 
-def exported_and_loaded(fn, spec, x, kernel):
+def exported_and_loaded(fn, spec, x, kernel, constraints=()):
     """`fn` through plain `jax.export` and serialization, gradient included."""
-    specs = jax.export.symbolic_args_specs((x, kernel), (spec, None))
+    specs = jax.export.symbolic_args_specs((x, kernel), (spec, None), constraints)
     return jax.export.deserialize(jax.export.export(jax.jit(fn))(*specs).serialize(vjp_order=1))
 
 
@@ -124,6 +132,22 @@ def test_gradient_exports_under_plain_jax(window, stride, padding, lhs_dilation,
             pads = lax.padtype_to_pads([length], [(window - 1) * rhs_dilation + 1], [stride], pads)
         expected = by_definition(x, kernel, [stride], pads, [lhs_dilation], [rhs_dilation])
         assert_close(with_gradients(loaded.call)(x, kernel), expected)
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding", "constraint"),
+    [(3, 2, "SAME", "mod(t, 2) == 0"), (4, 4, "VALID", "mod(t, 8) == 0")],
+)
+def test_gradient_exports_where_the_stride_divides_the_size(window, stride, padding, constraint):
+    def down_and_up(conv, conv_transpose, x, kernel):
+        x = conv(x, kernel, (stride,), padding)
+        return conv_transpose(x, kernel, (stride,), padding, dimension_numbers=CHANNELS_FIRST)
+
+    x, kernel = normal(1, 2, 8), normal(2, 2, window)
+    ours = functools.partial(down_and_up, jaxdist.conv, jaxdist.conv_transpose)
+    theirs = functools.partial(down_and_up, lax.conv_general_dilated, lax.conv_transpose)
+    loaded = exported_and_loaded(ours, "1, 2, t", x, kernel, [constraint])
+    assert_close(with_gradients(loaded.call)(x, kernel), with_gradients(theirs)(x, kernel))
 
 
 def test_a_chain_of_windows_that_may_not_fit_exports_under_plain_jax():
@@ -243,3 +267,9 @@ def test_dimension_numbers_made_of_lists():
     layout = lax.ConvDimensionNumbers([0, 1, 2], [0, 1, 2], [0, 1, 2])
     actual = jaxdist.conv(x, kernel, [1], "SAME", dimension_numbers=layout)
     assert_close(actual, lax.conv_general_dilated(x, kernel, [1], "SAME"))
+
+
+@pytest.mark.parametrize("flag", [2, "no", (True,)])
+def test_a_flag_is_true_or_false(flag):
+    with pytest.raises(TypeError, match="`transpose_kernel` must be True or False"):
+        jaxdist.conv_transpose(normal(1, 2, 1), normal(2, 1, 1), [2], "SAME", transpose_kernel=flag)

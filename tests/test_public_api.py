@@ -120,10 +120,14 @@ def test_names_that_are_jaxs_own():
 
 @pytest.mark.parametrize(
     ("package", "forbidden"),
-    [(jaxdist, r"jax\._src|shape_poly\._"), (shape_poly, r"(from|import) (jax\._src|jaxdist)")],
+    [
+        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!conv_geometry )"),
+        (shape_poly, r"(from|import) (jax\._src|jaxdist)"),
+    ],
     ids=["jaxdist", "shape_poly"],
 )
 def test_imports_run_one_way_through_public_names(package, forbidden):
+    """But for the geometry of a conv, which the op shares with its shape rule."""
     sources = list(Path(package.__file__).parent.rglob("*.py"))
     assert sources
     assert [path for path in sources if re.search(forbidden, path.read_text())] == []
