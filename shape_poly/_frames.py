@@ -73,6 +73,19 @@ def failing_line(error: BaseException) -> Line | None:
     return None
 
 
+def traced_line(error: BaseException) -> Line | None:
+    """The line that traced the op at which differentiation or lowering then failed.
+
+    JAX attaches that op's stack as a cause, in frames that have a file but no module. The stack
+    ends at a `jit`, so it may have no line of the user's. The outermost then names the op.
+    """
+    stack = traceback.walk_tb(error.__cause__.__traceback__ if error.__cause__ else None)
+    lines = [Line(f.f_code.co_filename, number, f.f_code.co_name) for f, number in stack]
+    modules = {getattr(m, "__dict__", {}).get("__file__"): n for n, m in sys.modules.copy().items()}
+    users = [line for line in lines if _role_of_module(modules.get(line.file), line.file) == "user"]
+    return users[-1] if users else next(iter(lines), None)
+
+
 def _stack() -> Iterator[FrameType]:
     frame = sys._getframe().f_back
     while frame:

@@ -18,7 +18,7 @@ from shape_poly._expression import (
     variables,
 )
 from shape_poly._failure import Failure, is_routine
-from shape_poly._frames import Line
+from shape_poly._frames import Line, traced_line
 from shape_poly._prove import satisfiable, smallest, status
 from shape_poly._repair import repair, without_implied
 from shape_poly._scope import Doubt
@@ -146,6 +146,7 @@ def _advice(text: str) -> str | None:
 
 
 def _report(kind: type[Exception], failure: Failure, *lines: str) -> Exception:
-    report = kind("\n".join([_heading(failure.line), *lines]))
+    heading = _heading(failure.line or traced_line(failure.error))
+    report = kind("\n".join([heading, *lines]))
     report.__cause__ = failure.error if failure.error.__traceback__ else None
     return report

@@ -138,6 +138,15 @@ def test_gradient_of_a_window_that_may_not_fit():
 
     message = refusal(fn, ["1, 1, t", None], [normal(1, 1, 9), normal(1, 1, 5)], vjp_order=1)
     assert suggested(message) == ["t >= 5"]
+    assert "in fn\n    return lax.conv_general_dilated(" in message
+
+
+def test_a_refusal_during_lowering_names_the_line_that_was_traced():
+    def fn(x):
+        return lax.linalg.qr(x)
+
+    assert "in fn\n    return lax.linalg.qr(x)" in refusal(fn, ["n, m"], [normal(4, 3)])
+    assert ", in qr\n" in refusal(lambda x: jnp.linalg.qr(x), ["n, m"], [normal(4, 3)])
 
 
 def test_a_question_past_the_solvers_limit_is_not_guessed():
