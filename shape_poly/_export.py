@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
-from jax.export import Exported
+from jax.export import Exported, default_export_platform
 
 from shape_poly import _hooks
 from shape_poly._constraints import make_scope, parse_constraints, spell
@@ -17,6 +17,8 @@ from shape_poly._prove import satisfiable
 from shape_poly._refusal import explain
 from shape_poly._scope import ExportScope
 from shape_poly._spec import read_spec
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 def export(
@@ -59,8 +61,8 @@ def export(
     """
     if not callable(fn):
         raise TypeError(f"export: `fn` must be a function, got {fn!r}.")
-    if platforms is not None and not _is_list_of_names(platforms):
-        raise TypeError(f"export: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
+    if platforms is not None:
+        _check_platforms(platforms)
     if not isinstance(vjp_order, numbers.Integral) or vjp_order < 0:
         raise ValueError(f"export: `vjp_order` must be 0 or a positive integer, got {vjp_order!r}.")
     given = parse_constraints(constraints)
@@ -100,8 +102,12 @@ def export(
     return export_like
 
 
-def _is_list_of_names(value: object) -> bool:
-    return isinstance(value, list | tuple) and {type(item) for item in value} == {str}
+def _check_platforms(platforms: object) -> None:
+    if not isinstance(platforms, list | tuple) or {type(name) for name in platforms} != {str}:
+        raise TypeError(f"export: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
+    for name in platforms:  # JAX takes any name, and makes a program that runs nowhere.
+        if name not in PLATFORMS and name not in (jax.default_backend(), default_export_platform()):
+            raise ValueError(f"export: `platforms` has {name!r}. Use {', '.join(PLATFORMS)}.")
 
 
 def _example_equations(specs: Sequence[Any], examples: Sequence[Any], given: Claims) -> Claims:
@@ -113,7 +119,9 @@ def _example_equations(specs: Sequence[Any], examples: Sequence[Any], given: Cla
         )
     arguments, equations = _abstract(specs, examples, make_scope(ExportScope, given))
     if not satisfiable(equations):
-        facts = ", ".join(dict.fromkeys(map(spell, equations)))
+        facts = ", ".join(
+            dict.fromkeys(spell(claim) for claim in equations if claim[1] != claim[2])
+        )
         raise ValueError(
             f"export: the examples' shapes contradict the specs, for they need all of {facts}, "
             "with each variable at least 1."
@@ -156,7 +164,8 @@ def _abstract(
         except ValueError:
             raise ValueError(
                 f"export: the spec {spec!r} does not fit argument {index}, which has the structure "
-                f"{jax.tree.structure(example)}. Write one array's spec as one string: 'b, h, 3'."
+                f"{jax.tree.structure(example)}. Give that structure or a prefix of it, with one "
+                "string for a whole shape: 'b, h, 3'."
             ) from None
         arguments.append(structure.unflatten(map(abstract_subtree, leaves, subtrees)))
     return arguments, tuple(equations)

@@ -2,7 +2,7 @@
 
 `install` wraps the operators of JAX's dimension class, a tracer's `shape`, two shape rules and one
 argument check. Each wrapper acts on dimensions of an `ExportScope` alone, and hands everything else
-to JAX's own code.
+to JAX's own code. `build` calls a private constructor of that class, and changes nothing.
 """
 
 import contextlib
@@ -47,17 +47,13 @@ def _install() -> None:
     convolution = sys.modules[lax.conv_general_dilated.__module__]
     operators = [*ARITHMETIC, *COMPARISONS.keys() - {"__bool__"}, "__divmod__", "__hash__"]
     needed = {
-        SymbolicDim: [*operators, "_hash", "_from_operation"],
+        SymbolicDim: [*operators, "_hash"],
         jax.core.Tracer: ["shape"],
         lax.reshape_p: ["abstract_eval"],
         lax.conv_general_dilated_p: ["abstract_eval"],
         convolution: ["operator"],
     }
-    if moved := [name for at, names in needed.items() for name in names if name not in vars(at)]:
-        raise RuntimeError(
-            f"shape_poly.export does not work with JAX {jax.__version__}, which has moved "
-            f"{', '.join(moved)}. Upgrade jaxdist, or use an earlier JAX."
-        )
+    _require(needed)
     for name, compare in COMPARISONS.items():
         _wrap_operator(name, compare)
     for name, compute in ARITHMETIC.items():
@@ -73,9 +69,18 @@ def _install() -> None:
     vars(convolution)["operator"] = types.SimpleNamespace(**vars(operator) | {"index": _index})
 
 
+def _require(needed: dict[Any, list[str]]) -> None:
+    if moved := [name for at, names in needed.items() for name in names if name not in vars(at)]:
+        raise RuntimeError(
+            f"shape_poly does not work with JAX {jax.__version__}, which has moved "
+            f"{', '.join(moved)}. Upgrade jaxdist, or use an earlier JAX."
+        )
+
+
 @functools.lru_cache(maxsize=1024)
 def build(tree: Tree, scope: SymbolicScope) -> Dim:
     """The dimension with just this spelling, made without JAX's reasoning about it."""
+    _require({SymbolicDim: ["_from_operation"]})
     node = functools.partial(SymbolicDim._from_operation, scope=scope)
     return dim_of(tree, scope, **{name: functools.partial(node, name) for name in FUNCTIONS})
 

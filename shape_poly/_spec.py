@@ -9,6 +9,7 @@ from shape_poly._dims import Dim, Shape, as_shape, constraints_of, scope_of, tre
 from shape_poly._expression import Claims, Tree
 from shape_poly._parser import parse_list
 from shape_poly._prove import satisfiable
+from shape_poly._shapes import as_array_shape
 
 
 def parse_spec(
@@ -65,6 +66,8 @@ def read_spec(
     shape, equations = [], []
     with reading("spec", text):
         for tree, size in zip(_align(parse_list(text), example), example, strict=True):
+            if tree == "None":  # As a variable, it would make all such axes equal.
+                raise ValueError("`None` is not a size; name the axis, or write `_` to fix it")
             if tree != "_":
                 shape.append(build_dim(tree, scope))
                 if isinstance(size, int):
@@ -76,7 +79,7 @@ def read_spec(
             else:
                 shape.append(size)
     scope_of(*shape)
-    return tuple(shape), tuple(equations)
+    return as_array_shape(shape), tuple(equations)
 
 
 def _with_gaps(shape: Sequence[Dim | None]) -> tuple[Dim | None, ...]:

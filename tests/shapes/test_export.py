@@ -209,6 +209,7 @@ def test_after_export_its_dimensions_compare_without_raising():
         (lambda x: export(jnp.sin, 3)(x), TypeError, "must be a string"),
         (lambda x: export(jnp.sin, "n", constraints=["m >= 2"])(x), ValueError, "mention m"),
         (lambda x: export(jnp.sin, "n", platforms="cpu"), TypeError, "platforms"),
+        (lambda x: export(jnp.sin, "n", platforms=["cdua"]), ValueError, "'cdua'. Use cpu, cuda"),
         (lambda x: export(jnp.sin, "n", vjp_order=-1), ValueError, "vjp_order"),
         (lambda x: export("n", jnp.sin), TypeError, "must be a function"),
     ],
@@ -254,3 +255,18 @@ def test_a_jax_that_has_moved_its_insides_gets_a_clear_error(monkeypatch):
     monkeypatch.delattr(type(dims("h")[0]), "rmax")
     with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has moved rmax"):
         _hooks._install.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: shape_poly.parse_spec("max(h, w)", (3,)),
+        lambda: export(lambda x: x[::2], "n")(normal(4)),
+    ],
+    ids=["parse_spec", "export"],
+)
+def test_a_jax_that_builds_dimensions_otherwise_gets_a_clear_error(monkeypatch, call):
+    _hooks.install()
+    monkeypatch.delattr(type(dims("h")[0]), "_from_operation")
+    with pytest.raises(RuntimeError, match="which has moved _from_operation"):
+        call()
