@@ -43,10 +43,12 @@ def by_definition(x, kernel, strides, pads, lhs_dilation, rhs_dilation, groups=1
     result = np.zeros((batch, outputs, *counts))
     weights = np.cos(np.arange(result.size)).reshape(result.shape)
     dx, dkernel = np.zeros(x.shape), np.zeros(kernel.shape)
-    for at, tap, o in itertools.product(np.ndindex(*counts), np.ndindex(*window), range(outputs)):
+    for at, tap in itertools.product(np.ndindex(*counts), np.ndindex(*window)):
         place = np.multiply(at, strides) + np.multiply(tap, rhs_dilation) - np.array(pads)[:, 0]
         source, between = np.divmod(place, lhs_dilation)
-        if not between.any() and np.all((source >= 0) & (source < sizes)):
+        if between.any() or np.any((source < 0) | (source >= sizes)):
+            continue
+        for o in range(outputs):
             n, c = o * batch_groups // outputs * batch, o * groups // outputs * inputs
             read = (slice(n, n + batch), slice(c, c + inputs), *source)
             result[:, o, *at] += x[read] @ kernel[o, :, *tap].astype(np.float64)
