@@ -13,11 +13,7 @@ QUICKLY_COMPILED = {"probability", "promises", "shapes"}
 gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
 
 jax.config.update("jax_num_cpu_devices", 8)
-gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
-
 jax.config.update("jax_numpy_dtype_promotion", "strict")
-gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
-
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile(
