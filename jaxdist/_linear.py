@@ -3,23 +3,45 @@
 `jax.custom_vjp` would rule out forward mode, and `linear_call` has no batching rule.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-Function = Callable[..., jax.Array]
+from jaxdist._parts import Function, vmap_in_groups
 
 
-def with_transpose(fn: Function, transpose: Function, x: jax.Array, *fixed: jax.Array) -> jax.Array:
+class Direction(NamedTuple):
+    """The function or its transpose."""
+
+    plain: Function
+    on_one_cpu: Function | None = None
+
+    def mapped(self, axes: tuple[int | None, ...]) -> "Direction":
+        on_one_cpu = self.on_one_cpu and vmap_in_groups(self.on_one_cpu, axes)
+        return Direction(jax.vmap(self.plain, axes), on_one_cpu)
+
+
+def with_transpose(
+    fn: Function,
+    transpose: Function,
+    x: jax.Array,
+    *fixed: jax.Array,
+    on_one_cpu: Function | None = None,
+) -> jax.Array:
     """Return `fn(x, *fixed)`, whose pullback to `x` is `transpose(cotangent, *fixed)`.
 
-    `fn` must be linear in `x`, and neither function may close over traced arrays. The transpose
-    is a shortcut: JAX must be able to derive its own, and does where `x` is shared by a `vmap`.
+    `fn` must be linear in `x`, and no function may close over traced arrays. The transpose is a
+    shortcut: JAX must be able to derive its own, and does where `x` is shared by a `vmap`.
+
+    A program for a single CPU device runs `on_one_cpu` in place of `transpose`, and under `vmap`
+    for a few elements at a time. It is never differentiated or sharded.
     """
-    return _linear_p.bind(x, *fixed, fn=fn, transpose=transpose)
+    forward, backward = Direction(fn), Direction(transpose, on_one_cpu)
+    return _linear_p.bind(x, *fixed, forward=forward, backward=backward)
 
 
 def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
@@ -32,34 +54,55 @@ def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
     return [jax.lax.pcast(x, axes, to="varying") for x, axes in zip(arrays, missing, strict=True)]
 
 
-def _apply(*args: jax.Array, fn: Function, transpose: Function) -> jax.Array:
-    return fn(*args)
+def _apply(*args: jax.Array, forward: Direction, backward: Direction) -> jax.Array:
+    return forward.plain(*args)
 
 
-def _abstract_eval(*avals: Any, fn: Function, transpose: Function) -> Any:
-    return jax.make_jaxpr(fn)(*avals).out_avals[0]
+def _abstract_eval(*avals: Any, forward: Direction, backward: Direction) -> Any:
+    return jax.make_jaxpr(forward.plain)(*avals).out_avals[0]
 
 
-def _jvp(args: Sequence, tangents: Sequence, *, fn: Function, transpose: Function) -> Any:
-    return jax.jvp(fn, tuple(args), tuple(map(ad.instantiate_zeros, tangents)))
+def _lower_for_cpu(context: Any, *args: Any, forward: Direction, backward: Direction) -> Any:
+    # Only now is it known how many devices the program is for.
+    devices = context.module_context.axis_context
+    is_alone = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
+    fn = forward.on_one_cpu if is_alone and forward.on_one_cpu else forward.plain
+    return mlir.lower_fun(fn, multiple_results=False)(context, *args)
 
 
-def _transpose(cotangent: Any, x: Any, *fixed: Any, fn: Function, transpose: Function) -> list:
-    result = None if isinstance(cotangent, ad.Zero) else transpose(cotangent, *fixed)
-    return [result, *(None for _ in fixed)]
+def _jvp(args: Sequence, tangents: Sequence, *, forward: Direction, backward: Direction) -> Any:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def of_moving(*values: jax.Array) -> jax.Array:
+        moved = dict(zip(moving, values, strict=True))
+        return forward.plain(*(moved.get(i, arg) for i, arg in enumerate(args)))
+
+    return jax.jvp(of_moving, [args[i] for i in moving], [tangents[i] for i in moving])
 
 
-def _batch(args: Sequence, axes: Sequence, *, fn: Function, transpose: Function) -> Any:
-    fn = jax.vmap(fn, tuple(axes))
+def _transpose(
+    cotangent: Any, x: Any, *fixed: Any, forward: Direction, backward: Direction
+) -> list[jax.Array | None]:
+    unused = [None] * len(fixed)
+    if isinstance(cotangent, ad.Zero):
+        return [None, *unused]
+    return [_linear_p.bind(cotangent, *fixed, forward=backward, backward=forward), *unused]
+
+
+def _batch(args: Sequence, axes: Sequence, *, forward: Direction, backward: Direction) -> Any:
     if axes[0] is None:  # a mapped transpose would hold one gradient per element of the batch
-        return fn(*args), 0
-    return with_transpose(fn, jax.vmap(transpose, (0, *axes[1:]), axes[0]), *args), 0
+        return jax.vmap(forward.plain, tuple(axes))(*args), 0
+    args = [x if i is None else jnp.moveaxis(x, i, 0) for x, i in zip(args, axes, strict=True)]
+    leading = tuple(None if axis is None else 0 for axis in axes)
+    forward, backward = forward.mapped(leading), backward.mapped(leading)
+    return _linear_p.bind(*args, forward=forward, backward=backward), 0
 
 
 _linear_p = Primitive("linear")
 _linear_p.def_impl(_apply)
 _linear_p.def_abstract_eval(_abstract_eval)
 mlir.register_lowering(_linear_p, mlir.lower_fun(_apply, multiple_results=False))
+mlir.register_lowering(_linear_p, _lower_for_cpu, platform="cpu")
 ad.primitive_jvps[_linear_p] = _jvp
 ad.primitive_transposes[_linear_p] = _transpose
 batching.primitive_batchers[_linear_p] = _batch

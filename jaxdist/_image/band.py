@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._image.coordinates import Array, as_value, ceil_divide
+from jaxdist._fusion import opaque_true
+from jaxdist._image.coordinates import Array, as_value
+from jaxdist._parts import ceil_divide
 from shape_poly import Dim
 
 WIDEST_PART = 14  # XLA fuses a value into at most 15 of its uses, and every tap uses the starts
@@ -78,11 +80,6 @@ def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
     # keeps our sum from that, and the select keeps our taps from a sum of the caller's.
     parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts)).reshape(split)
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
-
-
-def opaque_true() -> jax.Array:
-    """Return a True that XLA cannot simplify away on a CPU, where it fuses through barriers."""
-    return lax.platform_dependent(True, cpu=lax.optimization_barrier, default=jnp.asarray)
 
 
 def take(x: jax.Array, indices: Array, axis: int) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import max_dim, min_dim
 
+from jaxdist._parts import ceil_divide
 from shape_poly import Dim, dimension_as_value
 
 Array = Any  # from NumPy or from JAX: the same code makes small tables now and others at run time
@@ -68,10 +69,6 @@ def torch_antialiased_corners(n_in: Dim, n_out: Dim) -> Line:
     """The spacing of `corners` with the offset of `half_pixel`, so that no corner is aligned."""
     span, steps, _ = corners(n_in, n_out)
     return Line(span, steps, span * min_dim(n_out - 1, 1) - steps)
-
-
-def ceil_divide(a: Dim, b: Dim) -> Dim:
-    return (a - 1) // b + 1
 
 
 def as_value(size: Dim, like: Array) -> Array:

@@ -21,6 +21,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxdist._dtypes import working_dtype
+from jaxdist._fusion import opaque_true
 from jaxdist._image import band
 from jaxdist._image.coordinates import Array, Line, Placement, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
@@ -102,7 +103,7 @@ def _run_step(
     if taps.weights is None and not transposed:
         pixels = taps.pixels[0]
         if isinstance(pixels, jax.Array):  # or XLA computes them anew for every row
-            pixels = lax.cond(band.opaque_true(), jnp.copy, jnp.zeros_like, pixels)
+            pixels = lax.cond(opaque_true(), jnp.copy, jnp.zeros_like, pixels)
         apply = partial(band.take, indices=pixels, axis=axis)
         dtype = x.dtype  # a copy needs no wider type in between
     else:
@@ -113,7 +114,7 @@ def _run_step(
         uses = jnp.float32(matrix.width) * _count(shape) / _count(x.shape)
         few = (matrix.width <= 4) & (uses <= 4)
         may_fuse = few & ((uses <= 1) | vectorised | (_count(x.shape) > LARGEST_CACHED))
-        needed &= may_fuse | band.opaque_true()
+        needed &= may_fuse | opaque_true()
     return lax.cond(
         needed, lambda x: apply(x).astype(dtype), lambda x: _fit(x, shape).astype(dtype), x
     )

@@ -183,7 +183,7 @@ def test_integer_image_gives_floats_and_a_gradient_in_the_grid():
     assert (result.dtype, result, slope.tolist()) == (np.float32, 190, [-240])
 
 
-@pytest.mark.parametrize("count", [0, 33, 67])
+@pytest.mark.parametrize("count", [0, 33])
 def test_image_gradient_is_the_adjoint(count):
     rng = np.random.default_rng(count)
     image, cotangent = rng.random((4, 5, 3), np.float32), rng.random((count, 3), np.float32)
@@ -257,3 +257,34 @@ def test_a_skipped_nan_leaves_the_slopes_of_other_channels_alone():
         return grid_sample([[1.0, 2.0], [np.nan, 5.0]], grid, units="pixels")[0, 1]
 
     assert jax.grad(second_channel)(jnp.zeros((1, 1))) == 3
+
+
+@pytest.mark.parametrize(
+    ("batch", "count"),
+    [(3, 110_003), (101, 701)],  # an image at a time, in parts; groups. Neither divides evenly.
+)
+@pytest.mark.usefixtures("optimized")
+def test_image_gradient_of_many_points_counts_each_once(batch, count):
+    rng = np.random.default_rng(0)
+    halves = rng.integers(-3, 12, (batch, count, 1))
+    cotangent = rng.integers(-9, 9, (batch, count, 3)).astype(np.float32)
+    expected = np.zeros((batch, 9, 3))
+    for pixel in (halves // 2, (halves + 1) // 2):
+        np.add.at(expected, (np.arange(batch)[:, None], pixel[..., 0] + 2), cotangent / 2)
+    cotangent[halves[..., 0] == -2] = np.nan  # these have a weight of zero on the first pixel
+
+    def gradient(points, cotangent):
+        image = jnp.zeros((points.shape[0], 5, 3))
+        return jax.vjp(lambda x: grid_sample(x, points, units="pixels"), image)[1](cotangent)[0]
+
+    args = [np.float32(halves / 2), cotangent]
+    specs = jax.export.symbolic_args_specs(args, ["b, n, 1", "b, n, 3"])
+    for run in (jax.jit(gradient), jax.export.export(jax.jit(gradient))(*specs).call):
+        np.testing.assert_array_equal(run(*args), expected[:, 2:7])
+
+
+def test_pullback_transposes_to_the_op():
+    image, points = np.float32([[[1], [4], [9]]]), np.float32([[[0.5], [1.25]]])
+    result, pullback = jax.vjp(lambda x: grid_sample(x, points, units="pixels"), image)
+    [again] = jax.linear_transpose(pullback, result)((image,))
+    assert again.tolist() == [[[2.5], [5.25]]]
