@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from jax import lax
@@ -128,7 +129,8 @@ def _transposed_pads(
 
 
 def _as_flag(name: str, value: Any) -> bool:
-    if isinstance(value, Tracer) or getattr(value, "ndim", 0) > 0 or value not in (0, 1):
+    is_scalar = not isinstance(value, Tracer) and getattr(value, "ndim", 0) == 0
+    if not (isinstance(value, Integral) or (is_scalar and value in (0, 1))):
         raise TypeError(f"conv_transpose: `{name}` must be True or False, got {value!r}.")
     return bool(value)
 

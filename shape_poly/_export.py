@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
-from jax.export import Exported, default_export_platform
+from jax.export import Exported
 
 from shape_poly import _hooks
 from shape_poly._constraints import make_scope, parse_constraints, spell
@@ -17,8 +17,6 @@ from shape_poly._prove import satisfiable
 from shape_poly._refusal import explain
 from shape_poly._scope import ExportScope
 from shape_poly._spec import read_spec
-
-PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 def export(
@@ -61,8 +59,9 @@ def export(
     """
     if not callable(fn):
         raise TypeError(f"export: `fn` must be a function, got {fn!r}.")
-    if platforms is not None:
-        _check_platforms(platforms)
+    # Any name is taken, since a plugin's platform need not be installed here.
+    if platforms is not None and not _is_list_of_names(platforms):
+        raise TypeError(f"export: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
     if not isinstance(vjp_order, numbers.Integral) or vjp_order < 0:
         raise ValueError(f"export: `vjp_order` must be 0 or a positive integer, got {vjp_order!r}.")
     given = parse_constraints(constraints)
@@ -102,12 +101,8 @@ def export(
     return export_like
 
 
-def _check_platforms(platforms: object) -> None:
-    if not isinstance(platforms, list | tuple) or {type(name) for name in platforms} != {str}:
-        raise TypeError(f"export: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
-    for name in platforms:  # JAX takes any name, and makes a program that runs nowhere.
-        if name not in PLATFORMS and name not in (jax.default_backend(), default_export_platform()):
-            raise ValueError(f"export: `platforms` has {name!r}. Use {', '.join(PLATFORMS)}.")
+def _is_list_of_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and {type(item) for item in value} == {str}
 
 
 def _example_equations(specs: Sequence[Any], examples: Sequence[Any], given: Claims) -> Claims:

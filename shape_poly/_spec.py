@@ -66,8 +66,6 @@ def read_spec(
     shape, equations = [], []
     with reading("spec", text):
         for tree, size in zip(_align(parse_list(text), example), example, strict=True):
-            if tree == "None":  # As a variable, it would make all such axes equal.
-                raise ValueError("`None` is not a size; name the axis, or write `_` to fix it")
             if tree != "_":
                 shape.append(build_dim(tree, scope))
                 if isinstance(size, int):

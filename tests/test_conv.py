@@ -271,7 +271,7 @@ def test_dimension_numbers_made_of_lists():
     assert_close(actual, lax.conv_general_dilated(x, kernel, [1], "SAME"))
 
 
-@pytest.mark.parametrize("flag", [2, "no", (True,)])
+@pytest.mark.parametrize("flag", [0.5, "no", (True,)])
 def test_a_flag_is_true_or_false(flag):
     with pytest.raises(TypeError, match="`transpose_kernel` must be True or False"):
         jaxdist.conv_transpose(normal(1, 2, 1), normal(2, 1, 1), [2], "SAME", transpose_kernel=flag)

@@ -209,7 +209,6 @@ def test_after_export_its_dimensions_compare_without_raising():
         (lambda x: export(jnp.sin, 3)(x), TypeError, "must be a string"),
         (lambda x: export(jnp.sin, "n", constraints=["m >= 2"])(x), ValueError, "mention m"),
         (lambda x: export(jnp.sin, "n", platforms="cpu"), TypeError, "platforms"),
-        (lambda x: export(jnp.sin, "n", platforms=["cdua"]), ValueError, "'cdua'. Use cpu, cuda"),
         (lambda x: export(jnp.sin, "n", vjp_order=-1), ValueError, "vjp_order"),
         (lambda x: export("n", jnp.sin), TypeError, "must be a function"),
     ],

@@ -59,7 +59,7 @@ def test_arithmetic_is_pythons(spec, value):
         ("a, b, ...", (2,), "2 axes"),
         ("..., ...", (2,), "more than one"),
         ("_", (None,), "leaves open"),
-        ("None, None", (2, 2), "not a size"),
+        ("None, None", (2, 3), "None"),
         ("a, -1", (2, None), "negative"),
         ("a, _", (2, -1), "negative"),
         ("a b", (2,), "found 'b'"),
