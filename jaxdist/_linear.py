@@ -4,14 +4,15 @@
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
 
 from jaxdist._parts import Function, vmap_in_groups
+from jaxdist._primitive import define
 
 
 class Direction(NamedTuple):
@@ -41,7 +42,7 @@ def with_transpose(
     for a few elements at a time. It is never differentiated or sharded.
     """
     forward, backward = Direction(fn), Direction(transpose, on_one_cpu)
-    return _linear_p.bind(x, *fixed, forward=forward, backward=backward)
+    return _primitive().bind(x, *fixed, forward=forward, backward=backward)
 
 
 def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
@@ -86,7 +87,7 @@ def _transpose(
     unused = [None] * len(fixed)
     if isinstance(cotangent, ad.Zero):
         return [None, *unused]
-    return [_linear_p.bind(cotangent, *fixed, forward=backward, backward=forward), *unused]
+    return [_primitive().bind(cotangent, *fixed, forward=backward, backward=forward), *unused]
 
 
 def _batch(args: Sequence, axes: Sequence, *, forward: Direction, backward: Direction) -> Any:
@@ -95,14 +96,13 @@ def _batch(args: Sequence, axes: Sequence, *, forward: Direction, backward: Dire
     args = [x if i is None else jnp.moveaxis(x, i, 0) for x, i in zip(args, axes, strict=True)]
     leading = tuple(None if axis is None else 0 for axis in axes)
     forward, backward = forward.mapped(leading), backward.mapped(leading)
-    return _linear_p.bind(*args, forward=forward, backward=backward), 0
+    return _primitive().bind(*args, forward=forward, backward=backward), 0
 
 
-_linear_p = Primitive("linear")
-_linear_p.def_impl(_apply)
-_linear_p.def_abstract_eval(_abstract_eval)
-mlir.register_lowering(_linear_p, mlir.lower_fun(_apply, multiple_results=False))
-mlir.register_lowering(_linear_p, _lower_for_cpu, platform="cpu")
-ad.primitive_jvps[_linear_p] = _jvp
-ad.primitive_transposes[_linear_p] = _transpose
-batching.primitive_batchers[_linear_p] = _batch
+@cache
+def _primitive() -> Any:
+    primitive = define("linear", _apply, _abstract_eval, _batch)
+    mlir.register_lowering(primitive, _lower_for_cpu, platform="cpu")
+    ad.primitive_jvps[primitive] = _jvp
+    ad.primitive_transposes[primitive] = _transpose
+    return primitive

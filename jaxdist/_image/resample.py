@@ -9,7 +9,7 @@ bits. Here the primitive is its own derivative, of every order.
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,14 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
 from jaxdist._dtypes import working_dtype
 from jaxdist._fusion import opaque_true
 from jaxdist._image import band
 from jaxdist._image.coordinates import Array, Line, Placement, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
+from jaxdist._primitive import define
 from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
@@ -68,7 +68,7 @@ def resample(
             growing.append(Step(axis, least, n_out, False, rule, line))
     steps = (*shrinking, *reversed(growing))
     if steps:
-        x = _resample_p.bind(_fit(x, filled), steps=steps, dtype=dtype, transposed=False)
+        x = _primitive().bind(_fit(x, filled), steps=steps, dtype=dtype, transposed=False)
     return _fit(x, shape).astype(dtype)
 
 
@@ -160,16 +160,15 @@ def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed
 def _transpose(
     cotangent: Any, x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool
 ) -> list[jax.Array]:
-    return [_resample_p.bind(cotangent, steps=steps[::-1], dtype=dtype, transposed=not transposed)]
+    return [_primitive().bind(cotangent, steps=steps[::-1], dtype=dtype, transposed=not transposed)]
 
 
 def _batch(args: Sequence[jax.Array], axes: Sequence[int], **params: Any) -> tuple[jax.Array, int]:
-    return _resample_p.bind(jnp.moveaxis(args[0], axes[0], 0), **params), 0
+    return _primitive().bind(jnp.moveaxis(args[0], axes[0], 0), **params), 0
 
 
-_resample_p = Primitive("resample")
-_resample_p.def_impl(_run)
-_resample_p.def_abstract_eval(_abstract_eval)
-mlir.register_lowering(_resample_p, mlir.lower_fun(_run, multiple_results=False))
-ad.deflinear2(_resample_p, _transpose)
-batching.primitive_batchers[_resample_p] = _batch
+@cache
+def _primitive() -> Any:
+    primitive = define("resample", _run, _abstract_eval, _batch)
+    ad.deflinear2(primitive, _transpose)
+    return primitive
