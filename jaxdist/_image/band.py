@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._fusion import opaque_true
+from jaxdist._fusion import isolated, opaque_true
 from jaxdist._image.coordinates import Array, as_value
 from jaxdist._parts import ceil_divide
 from shape_poly import Dim
@@ -80,6 +80,15 @@ def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
     # keeps our sum from that, and the select keeps our taps from a sum of the caller's.
     parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts)).reshape(split)
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
+
+
+def multiply_rows(band: Band, x: jax.Array, axis: int, start: jax.Array, count: Dim) -> jax.Array:
+    """Return the product with `count` of the rows."""
+
+    def product(starts: Array, weights: Array, masks: Array) -> jax.Array:
+        return multiply(Band(starts, weights, masks, band.width), x, axis)
+
+    return isolated(product, *(lax.dynamic_slice_in_dim(t, start, count, -1) for t in band[:3]))
 
 
 def take(x: jax.Array, indices: Array, axis: int) -> jax.Array:

@@ -288,3 +288,10 @@ def test_pullback_transposes_to_the_op():
     result, pullback = jax.vjp(lambda x: grid_sample(x, points, units="pixels"), image)
     [again] = jax.linear_transpose(pullback, result)((image,))
     assert again.tolist() == [[[2.5], [5.25]]]
+
+
+@pytest.mark.parametrize("channels", [33, 36])
+def test_grid_gradient_sums_over_many_channels(channels):
+    image = np.random.default_rng(0).integers(-9, 9, (3, channels)).astype(np.float32)
+    slopes = jax.jit(jax.grad(total, argnums=1))(image, np.float32([[0.5], [1.25]]))
+    assert slopes[:, 0].tolist() == np.diff(image.sum(1)).tolist()

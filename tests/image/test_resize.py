@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import shape_poly
 from jaxdist import resize
 from tests.image import record_resize
 from tests.image.record_resize import noise
@@ -199,3 +200,17 @@ def test_refuses_empty_and_endless_axes():
 def test_refuses_traced_options(traced):
     with pytest.raises(TypeError, match="static_argnames"):
         jax.jit(lambda options: resize([1.0], **{"shape": 3, **options}))(traced)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_a_large_shrink_stores_a_strip_at_a_time(symbolic):
+    rng = np.random.default_rng(0)
+    column, row = rng.integers(0, 16, 4500, np.uint8), rng.integers(0, 16, 2800, np.uint8)
+    image = np.outer(column, row)
+    shrink = jax.jit(lambda x: resize(x, (3001, 7)))  # 32 strips do not divide the rows
+    if symbolic:
+        shrink = jax.jit(shape_poly.export(shrink, "h, w")(image).call)
+    compiled = shrink.lower(image).compile()
+    factors = [jax.image.resize(x, (n,), "linear") for x, n in ((column, 3001), (row, 7))]
+    assert_allclose(compiled(image), np.outer(*factors), atol=0.2)  # JAX's positions are float32
+    assert compiled.memory_analysis().temp_size_in_bytes < 3001 * 2800 * 4 / 8
