@@ -8,10 +8,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.results import Result, figure, tables
+from benchmarks.results import MISSED, Result, figure, markdown, tables
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
 OVERHEADS = ("export time", "eager calls")  # their columns are yardsticks, not peers
 
 
@@ -33,12 +32,40 @@ def draw_chart(results: Sequence[Result], path: Path) -> None:
     chart.savefig(path, dpi=110)
 
 
+def second_chances(results: Sequence[Result], reused: Sequence[Result]) -> str:
+    """Return a table of the rows that miss a target in either run, as the second has them."""
+    rows = [
+        [
+            f"{again.group}: {again.label}",
+            figure(again.seconds, scale=1e3),
+            ", ".join(f"{figure(ratio, '×')} {name}" for name, ratio in again.ratios.items()),
+            again.verdicts(),
+        ]
+        for first, again in zip(results, reused, strict=True)
+        if MISSED in first.verdicts() + again.verdicts() and first.group not in OVERHEADS
+    ]
+    return markdown(["Row", "Ours, ms", "Ratios", "Targets"], rows) + "\n"
+
+
+def fill(page: str, name: str, text: str) -> str:
+    between = rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)"
+    return re.sub(between, lambda _: f"\n{text}\n", page, flags=re.DOTALL)
+
+
+def load(path: str) -> list[Result]:
+    return [Result(**row) for row in json.loads(Path(path).read_text())]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.page", description=__doc__)
-    parser.add_argument("saved", type=Path, nargs="+", help="files that --save wrote")
-    rows = [row for path in parser.parse_args().saved for row in json.loads(path.read_text())]
-    results = [Result(**row) for row in rows]
-    PAGE.write_text(TABLES.sub(lambda _: f"\n{tables(results)}\n", PAGE.read_text()))
+    parser.add_argument("default", type=load, help="what --save wrote with the default allocator")
+    parser.add_argument("reused", type=load, help="the same rows, with one that keeps its memory")
+    options = parser.parse_args()
+    results, reused = options.default, options.reused
+    for result, again in zip(results, reused, strict=True):
+        result.reused_time_growth = again.time_growth
+    page = fill(PAGE.read_text(), "tables", tables(results))
+    PAGE.write_text(fill(page, "reused memory", second_chances(results, reused)))
     charted = [result for result in results if result.peers and result.group not in OVERHEADS]
     draw_chart(charted, PAGE.with_suffix(".png"))
 

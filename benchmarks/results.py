@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from benchmarks.measure import COPY, EXPORTED
 
 EXPORTED_TARGET = 0.67
+MISSED = "**missed**"
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Result:
     most_seconds: float | None = None
     time_growth: float | None = None  # at ten times the work
     memory_growth: float | None = None
+    reused_time_growth: float | None = None  # from another run, whose allocator keeps its memory
 
     @property
     def peers(self) -> dict[str, float]:
@@ -32,6 +34,10 @@ class Result:
         names = self.peers if rivals == "fastest" else rivals.split("|")
         return min((self.ratios[name] for name in names if name in self.ratios), default=None)
 
+    def growth(self) -> str:
+        reused = f" ({figure(self.reused_time_growth, '×')})" if self.reused_time_growth else ""
+        return f"{figure(self.time_growth, '×')}{reused}, {figure(self.memory_growth, '×')}"
+
     def verdicts(self) -> str:
         verdicts = []
         for rivals, least in {**self.targets, EXPORTED: EXPORTED_TARGET}.items():
@@ -40,7 +46,7 @@ class Result:
                 verdicts.append((f"{least:.3g}× {rivals.replace('|', ' and ')}", ratio >= least))
         if limit := self.most_seconds:
             verdicts.append((figure(limit, " ms", 1e3), self.seconds <= limit))
-        return "; ".join(f"{target}: {'met' if met else '**missed**'}" for target, met in verdicts)
+        return "; ".join(f"{target}: {'met' if met else MISSED}" for target, met in verdicts)
 
 
 def figure(value: float | None, unit: str = "", scale: float = 1) -> str:
@@ -63,7 +69,7 @@ def group_table(results: Sequence[Result]) -> str:
             *(figure(result.ratios.get(name), "×") for name in names),
             figure(result.compile_seconds),
             figure(result.temporary_bytes, scale=1e-6),
-            *[f"{figure(result.time_growth, '×')}, {figure(result.memory_growth, '×')}"] * grown,
+            *[result.growth()] * grown,
             result.verdicts(),
         ]
         for result in results
