@@ -36,6 +36,12 @@ def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(field.astype(f"int{info.bits}") << info.nmant, dtype)
 
 
+def power_of_two_above(x: jax.Array) -> jax.Array:
+    """Return the least power of two that is greater than a positive normal `x`."""
+    _, exponent = split_float(lax.stop_gradient(x))
+    return power_of_two(exponent + jnp.finfo(x.dtype).nmant + 1, x.dtype)
+
+
 def times_power_of_two(x: jax.Array, exponent: jax.Array) -> jax.Array:
     """Return `x * 2**exponent` for a normal `x`, also where `2**exponent` is not a float."""
     half = exponent >> 1

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +16,14 @@ from jaxdist._primitive import define
 
 
 class Direction(NamedTuple):
-    """The function or its transpose."""
+    """The function or its transpose, and perhaps a form of it for CPUs."""
 
     plain: Function
-    on_one_cpu: Function | None = None
+    on_cpu: Function | None = None
 
     def mapped(self, axes: tuple[int | None, ...]) -> "Direction":
-        on_one_cpu = self.on_one_cpu and vmap_in_groups(self.on_one_cpu, axes)
-        return Direction(jax.vmap(self.plain, axes), on_one_cpu)
+        on_cpu = self.on_cpu and partial(_map_on_cpu, self.on_cpu, axes)
+        return Direction(jax.vmap(self.plain, axes), on_cpu)
 
 
 def with_transpose(
@@ -31,17 +31,17 @@ def with_transpose(
     transpose: Function,
     x: jax.Array,
     *fixed: jax.Array,
-    on_one_cpu: Function | None = None,
+    on_cpu: Function | None = None,
 ) -> jax.Array:
     """Return `fn(x, *fixed)`, whose pullback to `x` is `transpose(cotangent, *fixed)`.
 
     `fn` must be linear in `x`, and no function may close over traced arrays. The transpose is a
     shortcut: JAX must be able to derive its own, and does where `x` is shared by a `vmap`.
 
-    A program for a single CPU device runs `on_one_cpu` in place of `transpose`, and under `vmap`
-    for a few elements at a time. It is never differentiated or sharded.
+    A CPU runs `on_cpu` in place of `transpose`; it is never differentiated. Its keyword `alone`
+    says that the program is for one device and for fixed sizes.
     """
-    forward, backward = Direction(fn), Direction(transpose, on_one_cpu)
+    forward, backward = Direction(fn), Direction(transpose, on_cpu)
     return _primitive().bind(x, *fixed, forward=forward, backward=backward)
 
 
@@ -64,11 +64,16 @@ def _abstract_eval(*avals: Any, forward: Direction, backward: Direction) -> Any:
 
 
 def _lower_for_cpu(context: Any, *args: Any, forward: Direction, backward: Direction) -> Any:
-    # Only now is it known how many devices the program is for.
-    devices = context.module_context.axis_context
-    is_alone = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
-    fn = forward.on_one_cpu if is_alone and forward.on_one_cpu else forward.plain
+    # Only now are the devices known. An export for one may still be called on sharded arrays.
+    module, devices = context.module_context, context.module_context.axis_context
+    one_device = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
+    alone = one_device and not module.lowering_parameters.for_export
+    fn = partial(forward.on_cpu, alone=alone) if forward.on_cpu else forward.plain
     return mlir.lower_fun(fn, multiple_results=False)(context, *args)
+
+
+def _map_on_cpu(fn: Function, axes: tuple, *args: jax.Array, alone: bool) -> jax.Array:
+    return (vmap_in_groups if alone else jax.vmap)(partial(fn, alone=alone), axes)(*args)
 
 
 def _jvp(args: Sequence, tangents: Sequence, *, forward: Direction, backward: Direction) -> Any:

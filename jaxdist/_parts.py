@@ -18,22 +18,22 @@ from shape_poly import Dim, dimension_as_value
 Function = Callable[..., jax.Array]
 
 CACHED_ELEMENTS = 2**18  # a megabyte of float32
+PARTS = 32
 
 
 def ceil_divide(a: Dim, b: Dim) -> Dim:
     return (a - 1) // b + 1
 
 
-def part_size(length: Dim, elements_each: Dim) -> Dim:
-    """Return the size of equal parts of an axis that about fill the cache."""
-    # Exporting evaluates this formula anew for each op on a part, so it names each size seldom.
-    most = CACHED_ELEMENTS // (elements_each + 1) + 1
-    return min_dim(length // (length // most + 1) + 1, length)
+def cached_part(length: int, elements_each: int) -> int:
+    """Return the size of equal parts of an axis that fit the cache."""
+    most = max(CACHED_ELEMENTS // max(elements_each, 1), 1)
+    return length if length <= most else ceil_divide(length, ceil_divide(length, most))
 
 
-def plainly_equal(a: Dim, b: Dim) -> bool:
-    """Return whether two sizes are the same integer: for shortcuts that are not worth a proof."""
-    return isinstance(a, int) and isinstance(b, int) and a == b
+def small_part(length: Dim) -> Dim:
+    """Return the size of a fixed share of an axis: a short formula, which exports quickly."""
+    return min_dim(length // PARTS + 1, length)
 
 
 def in_parts(step: Function, total: jax.Array, length: Dim, size: Dim) -> jax.Array:
@@ -51,27 +51,30 @@ def in_parts(step: Function, total: jax.Array, length: Dim, size: Dim) -> jax.Ar
 
 
 def vmap_in_groups(fn: Function, axes: Sequence[int | None]) -> Function:
-    """Return `jax.vmap(fn, axes)` as a loop over a few elements at a time. An axis is 0 or None."""
+    """Return `jax.vmap(fn, axes)` as a loop over a few elements at a time, for fixed sizes.
+
+    An axis is 0 or None.
+    """
     mapped = jax.vmap(fn, tuple(axes))
 
     def on_batched(change: Function, args: Sequence[jax.Array]) -> list[jax.Array]:
         return [x if axis is None else change(x) for x, axis in zip(args, axes, strict=True)]
 
-    def alone(*group: jax.Array) -> jax.Array:  # spares each index a batch coordinate
+    def single(*group: jax.Array) -> jax.Array:  # spares each index a batch coordinate
         return fn(*on_batched(partial(jnp.squeeze, axis=0), group))[None]
 
     def run(*args: jax.Array) -> jax.Array:
         result = jax.eval_shape(mapped, *args)
         batched = [result, *(x for x, axis in zip(args, axes, strict=True) if axis is not None)]
         length = result.shape[0]
-        size = part_size(length, sum(math.prod(x.shape[1:]) for x in batched))
-        if plainly_equal(size, length):
+        size = cached_part(length, sum(math.prod(x.shape[1:]) for x in batched))
+        if size == length:
             return mapped(*args)
 
         def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
             group = on_batched(lambda x: lax.dynamic_slice_in_dim(x, start, size), args)
             # Fused with a slice at a moving offset, `fn` would lose its vectors and its threads.
-            done = isolated(alone if plainly_equal(size, 1) else mapped, *group)
+            done = isolated(single if size == 1 else mapped, *group)
             return lax.dynamic_update_slice_in_dim(total, done, start, 0)
 
         return in_parts(fill, jnp.zeros_like(result), length, size)

@@ -16,7 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxdist._linear import vary_alike, with_transpose
 from shape_poly import Dim
 
-MOST_UNROLLED = 16  # taps; more are slow to compile
+MOST_UNROLLED_SHIFTS = 16  # more are slow to compile
 
 Product = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -42,7 +42,7 @@ def _correlate(plane: jax.Array, kernel: jax.Array, axes: tuple[int, ...]) -> ja
     def product(weight: jax.Array, value: jax.Array) -> jax.Array:
         return jnp.where(weight == 0, 0, weight * value)
 
-    return _shifted_sum(kernel, plane, axes, product, MOST_UNROLLED)
+    return _shifted_sum(kernel, plane, axes, product, MOST_UNROLLED_SHIFTS)
 
 
 def _correlate_jvp(axes: tuple[int, ...], primals: Sequence, tangents: Sequence) -> Any:

@@ -16,7 +16,7 @@ from shape_poly import Dim
 
 WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
 CUBIC_COEFFICIENT = -0.75  # PyTorch's
-MOST_UNROLLED = 8  # taps; more take seconds to compile
+MOST_UNROLLED_TAPS = 8  # more take seconds to compile
 
 Place = int | jax.Array  # along one axis of the block
 Tap = Sequence[Place]  # x first
@@ -76,7 +76,7 @@ class Footprint:
 
     def sum(self, fn: Callable[[Sequence[Tap]], jax.Array], start: jax.Array) -> jax.Array:
         """Return `start` plus `fn(taps)`, summed over groups that hold each tap once."""
-        if len(self.taps) <= MOST_UNROLLED:
+        if len(self.taps) <= MOST_UNROLLED_TAPS:
             return start + fn(self.taps)
 
         def add_row(total: jax.Array, row: Tap) -> tuple[jax.Array, None]:

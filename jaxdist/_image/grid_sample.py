@@ -22,7 +22,7 @@ METHODS = {name: name for name in WIDTHS} | {"bilinear": "linear", "bicubic": "c
 PADDING_MODES = ("zeros", "border", "reflection")
 UNITS = ("normalized", "pixels")
 # Per image: an index along an axis is an int32 with room to reflect, and a flat one a uint32.
-LONGEST_AXIS = 2**29
+LONGEST_SAMPLED_AXIS = 2**29
 MOST_PIXELS = 2**32 - 1
 
 
@@ -206,8 +206,8 @@ def _check_sizes(function: str, spatial: Sequence[Dim], out: Sequence[Dim], how:
             "(constrain symbolic sizes to at least 1), or use padding_mode='zeros'."
         )
     fixed = [size for size in spatial if not jax.export.is_symbolic_dim(size)]
-    if max(fixed, default=0) > LONGEST_AXIS or math.prod(fixed) > MOST_PIXELS:
+    if max(fixed, default=0) > LONGEST_SAMPLED_AXIS or math.prod(fixed) > MOST_PIXELS:
         raise ValueError(
-            f"{given}, over the limit of {LONGEST_AXIS:,} pixels on an axis or {MOST_PIXELS:,} in "
-            "all. Sample it in tiles."
+            f"{given}, over the limit of {LONGEST_SAMPLED_AXIS:,} pixels on an axis or "
+            f"{MOST_PIXELS:,} in all. Sample it in tiles."
         )

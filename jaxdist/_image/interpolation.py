@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jaxdist._dtypes import is_floating
 from jaxdist._image.footprint import Footprint, Sampling, Tap
 from jaxdist._image.masking import masked_product, tamed
-from jaxdist._image.splatting import splat, splat_on_one_cpu
+from jaxdist._image.splatting import splat, splat_on_cpu
 from jaxdist._linear import with_transpose
 
 
@@ -40,8 +40,8 @@ def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Seq
     if not isinstance(image_dot, SymbolicZero):
         push = partial(sample, how=how, dtype=dtype)
         pull = partial(splat, spatial=image.shape[:-1], how=how)
-        on_one_cpu = partial(splat_on_one_cpu, spatial=image.shape[:-1], how=how)
-        terms.append(with_transpose(push, pull, image_dot, points, on_one_cpu=on_one_cpu))
+        on_cpu = partial(splat_on_cpu, spatial=image.shape[:-1], how=how)
+        terms.append(with_transpose(push, pull, image_dot, points, on_cpu=on_cpu))
     if not isinstance(points_dot, SymbolicZero) and how.method != "nearest":
         push, pull = partial(_push_points, how=how), partial(_pull_to_points, how=how)
         terms.append(with_transpose(push, pull, points_dot, image, points).astype(dtype))

@@ -4,12 +4,7 @@ Each is exactly 1 at distance 0 and exactly 0 at every other whole distance, so 
 pixel's centre returns that pixel and gives its neighbours no weight at all.
 """
 
-from typing import TypeVar
-
-import jax
-import numpy as np
-
-Array = TypeVar("Array", jax.Array, np.ndarray)
+from jaxdist._image.coordinates import Array
 
 
 def linear(distance: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._exponents import bits_of
+from jaxdist._exponents import bits_of, power_of_two_above
 from jaxdist._image.correlation import correlate
 from shape_poly import dimension_as_value
 
@@ -23,8 +23,8 @@ class Neighborhood:
         channels = dimension_as_value(image.shape[channel_axis]).astype(image.dtype)
         # The weights are scaled to sum to at most 1, so that no sum overflows. Powers of two round
         # nothing, so an even patch of whole numbers has exactly its own value as its mean.
-        self._channel_weight = 1 / _power_of_two_above(channels)
-        kernel = kernel / _power_of_two_above(jnp.abs(kernel).sum())
+        self._channel_weight = 1 / power_of_two_above(channels)
+        kernel = kernel / power_of_two_above(jnp.abs(kernel).sum())
         self._kernel, total = kernel * jnp.sign(kernel.sum()), jnp.abs(kernel.sum())
         per_pixel = self._channel_weight * channels
         self._weight = per_pixel * (total if kernel.ndim == 2 else total**2)
@@ -57,11 +57,6 @@ class Neighborhood:
         else:
             plane = jnp.sum(fn(x) * self._channel_weight, self._axis, keepdims=True)
         return jnp.expand_dims(correlate(plane.squeeze(self._axis), self._kernel), self._axis)
-
-
-def _power_of_two_above(x: jax.Array) -> jax.Array:
-    x = lax.stop_gradient(x)
-    return x / jnp.frexp(x)[0]
 
 
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:

@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import min_dim
 
 from jaxdist._dtypes import working_dtype
 from jaxdist._fusion import isolated, opaque_true
 from jaxdist._image import band
 from jaxdist._image.coordinates import Array, Line, as_value
 from jaxdist._image.taps import Axis, Rule, Taps
-from jaxdist._parts import ceil_divide, in_parts
+from jaxdist._parts import in_parts, small_part
 from shape_poly import Dim, dimension_as_value
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
@@ -25,7 +24,6 @@ LONGEST_CONSTANT = 2**18
 # Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
 LARGEST_CACHED = 2**23
 SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
-STRIPS = 32  # a fixed count keeps a strip's size a short formula, which exports quickly
 
 
 class Step(NamedTuple):
@@ -125,7 +123,7 @@ def _shrink(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array
 
 def _chain_in_strips(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
     first, *rest = passes
-    axis, size = x.ndim + first.axis, min_dim(ceil_divide(first.size, STRIPS), first.size)
+    axis, size = x.ndim + first.axis, small_part(first.size)
 
     def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
         strip = band.multiply_rows(first.table, x, axis, start, size)

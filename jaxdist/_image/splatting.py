@@ -12,7 +12,7 @@ from jax import lax
 from jaxdist._fusion import opaque_true
 from jaxdist._image.footprint import Footprint, Sampling, Tap
 from jaxdist._image.masking import tamed
-from jaxdist._parts import in_parts, part_size, plainly_equal
+from jaxdist._parts import cached_part, in_parts, small_part
 from shape_poly import Dim
 
 NO_ROW = np.uint32(2**32 - 1)  # a scatter drops what lies past the end
@@ -35,14 +35,15 @@ def splat(
     return total.astype(values.dtype).reshape(*spatial, values.shape[1])
 
 
-@partial(jax.jit, static_argnames=("spatial", "how"))
-def splat_on_one_cpu(
-    values: jax.Array, points: jax.Array, spatial: tuple[Dim, ...], how: Sampling
+@partial(jax.jit, static_argnames=("spatial", "how", "alone"))
+def splat_on_cpu(
+    values: jax.Array, points: jax.Array, spatial: tuple[Dim, ...], how: Sampling, alone: bool
 ) -> jax.Array:
-    """Return what `splat` does, with temporaries that fit the cache. It has no derivative."""
+    """Return what `splat` does, with small temporaries. It has no derivative."""
     count, channels = values.shape
     width = channels + channels % 4 // 3  # XLA adds four channels at once, but three one by one
-    size = part_size(count, width)
+    # Unless it is alone, a batch of unknown size shares the cache.
+    size = cached_part(count, width + 1) if alone else small_part(count)
 
     def weigh(rows: jax.Array, weight: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jnp.where(weight == 0, NO_ROW, rows), weight * values
@@ -57,8 +58,8 @@ def splat_on_one_cpu(
         # The branch keeps the slices from fusing with the arithmetic, which would lose its vectors.
         return lax.cond(opaque_true(), add, lambda total, *_: total, total, part, at)
 
-    total = jnp.zeros((math.prod(spatial), width), points.dtype)
-    if plainly_equal(size, count):
+    total = jnp.zeros_like(points, shape=(math.prod(spatial), width))
+    if alone and size == count:
         total = add(total, values, points)
     else:
         total = in_parts(add_part, total, count, size)

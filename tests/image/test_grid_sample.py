@@ -283,6 +283,14 @@ def test_image_gradient_of_many_points_counts_each_once(batch, count):
         np.testing.assert_array_equal(run(*args), expected[:, 2:7])
 
 
+def test_gradient_exported_for_one_device_keeps_a_sharded_batch():
+    args = np.ones((8, 40_000, 4), np.float32), np.ones((8, 9, 1), np.float32)
+    exported = jax.export.export(jax.jit(jax.grad(total)))(*args)
+    mesh = jax.make_mesh((8,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
+    sharded = jax.device_put(args, jax.NamedSharding(mesh, PartitionSpec("batch")))
+    assert "all-gather" not in jax.jit(exported.call).lower(*sharded).compile().as_text()
+
+
 def test_pullback_transposes_to_the_op():
     image, points = np.float32([[[1], [4], [9]]]), np.float32([[[0.5], [1.25]]])
     result, pullback = jax.vjp(lambda x: grid_sample(x, points, units="pixels"), image)
