@@ -69,17 +69,15 @@ def average(
         2.0
     """
     a = as_array("average", "a", a)
-    axes = tuple(range(a.ndim)) if axis is None else as_axes("average", "axis", axis, a.shape)
+    axes = None if axis is None else as_axes("average", "axis", axis, a.shape)
     returned = as_flag("average", "returned", returned)
     keepdims = as_flag("average", "keepdims", keepdims)
-    weight_axes: Axes = ()
     if weights is not None:
         weights = as_array("average", "weights", weights)
-        weight_axes = _weight_axes(a, weights, None if axis is None else axes)
-    mean, total, weightless = _average(a, weights, axes, weight_axes, returned, keepdims)
+    mean, total, weightless = _average(a, weights, axes, returned, keepdims)
     if known_true(weightless):
         raise ValueError(
-            f"average: the `weights` sum to zero along axes {axes} of `a` (shape {a.shape}), so "
+            f"average: the `weights` sum to zero with `axis={axis}` and `a` of shape {a.shape}, so "
             "the mean is undefined. Give every mean some elements whose total weight is not 0."
         )
     return (mean, total) if returned else mean
@@ -102,15 +100,12 @@ def _weight_axes(a: jax.Array, weights: jax.Array, axes: Axes | None) -> Axes:
     return axes
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4, 5))
+@partial(jax.jit, static_argnums=(2, 3, 4))
 def _average(
-    a: jax.Array,
-    weights: jax.Array | None,
-    axes: Axes,
-    weight_axes: Axes,
-    returned: bool,
-    keepdims: bool,
+    a: jax.Array, weights: jax.Array | None, chosen: Axes | None, returned: bool, keepdims: bool
 ) -> tuple[jax.Array, jax.Array | None, jax.Array]:
+    axes = tuple(range(a.ndim)) if chosen is None else chosen
+    weight_axes = () if weights is None else _weight_axes(a, weights, chosen)
     dtype = floating_dtype(a) if weights is None else floating_dtype(a, weights)
     inner = working_dtype(dtype)
     if weights is None:

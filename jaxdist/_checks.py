@@ -1,9 +1,11 @@
 """Argument checks that the ops share. Each message starts with the public function's name."""
 
 import difflib
+import functools
+import numbers
 import operator
 import reprlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -34,12 +36,17 @@ def as_array(function: str, name: str, value: object) -> jax.Array:
             f"{function}: `{name}` must be an array of numbers, got {describe(value)} ({error}). "
             "Pass a JAX or NumPy array, a number, or nested lists of equal length."
         ) from None
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+    if not _is_real(array.dtype):
         raise TypeError(
             f"{function}: `{name}` must hold real numbers, got dtype {array.dtype}. "
             "Pass floats, integers or booleans."
         )
     return array
+
+
+@functools.cache
+def _is_real(dtype: np.dtype) -> bool:
+    return any(jnp.issubdtype(dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
 
 
 def _convert(value: Any) -> jax.Array:
@@ -57,6 +64,23 @@ def _require_narrowable(host: np.ndarray) -> None:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
         if limits.dtype != host.dtype and (host.min() < limits.min or host.max() > limits.max):
             raise OverflowError(f"its values do not fit {limits.dtype}: convert them to floats")
+
+
+def as_key(function: str, key: object) -> jax.Array | np.ndarray:
+    """Return one PRNG key as it is, typed or raw: to wrap a raw one would slow an eager call."""
+    if isinstance(key, jax.Array | np.ndarray):
+        is_raw = key.dtype == np.uint32 and key.shape == _raw_shape(jax.default_prng_impl.value)
+        if is_raw or (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+            return key
+    raise TypeError(
+        f"{function}: `key` must be one PRNG key, got {describe(key)}. "
+        "Pass `jax.random.key(seed)`, or use `jax.vmap` for several keys."
+    )
+
+
+@functools.cache
+def _raw_shape(generator: str) -> tuple[int, ...]:
+    return jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0, impl=generator))).shape
 
 
 def require_static(function: str, name: str, value: object) -> None:
@@ -140,23 +164,35 @@ def as_choice(function: str, name: str, value: object, choices: Collection[str])
     )
 
 
-def broadcast_shape(function: str, **shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+@functools.lru_cache(maxsize=256)  # it would take as long as the rest of an eager call
+def broadcast_shape(function: str, **shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
     """Return the shape that the named shapes broadcast to."""
     try:
         return shape_poly.broadcast_shapes(*shapes.values())
     except (ValueError, shape_poly.InconclusiveDimensionOperation) as error:
-        given = " and ".join(f"`{name}` of shape {tuple(shape)}" for name, shape in shapes.items())
+        given = " and ".join(f"`{name}` of shape {shape}" for name, shape in shapes.items())
         raise ValueError(
             f"{function}: {given} do not broadcast. "
             "Counting from the last axis, make each pair of sizes equal, or one of them 1."
         ) from error
 
 
-def known_true(flags: jax.Array) -> bool:
-    """Return whether `flags` is concrete and has a true element.
+def known_true(flag: jax.Array) -> bool:
+    """Return whether the scalar `flag` is concrete and true.
 
     This is how a bad value raises eagerly; a traced program can only mark it with NaN or -1.
     """
-    if isinstance(flags, jax.core.Tracer):
-        return False
-    return bool(flags if flags.ndim == 0 else flags.any())
+    # NumPy reads the buffer in place, several times faster than `bool(flag)`.
+    return not isinstance(flag, jax.core.Tracer) and bool(np.asarray(flag))
+
+
+def require_values(
+    function: str, name: str, given: object, array: jax.Array, holds: Callable, wanted: str
+) -> None:
+    """Refuse concrete values at which `holds` is false. A Python number is always concrete."""
+    values = given if isinstance(given, numbers.Real) else array
+    if isinstance(values, jax.core.Tracer):
+        return
+    with jax.ensure_compile_time_eval(), jax.numpy_dtype_promotion("standard"):
+        if not np.all(holds(values)):
+            raise ValueError(f"{function}: `{name}` is {describe(given)}. Pass values {wanted}.")

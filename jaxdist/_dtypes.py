@@ -25,3 +25,7 @@ def floating_dtype(*arrays: jax.Array | DTypeLike) -> np.dtype:
 def working_dtype(dtype: DTypeLike) -> np.dtype:
     """Return the dtype to compute in: float64 for float64, float32 for everything else."""
     return np.dtype(np.float64 if np.dtype(dtype) == np.float64 else np.float32)
+
+
+def widen(x: jax.Array) -> jax.Array:
+    return x.astype(working_dtype(x.dtype))

@@ -60,7 +60,7 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> jaxdist.floor_divide([7, -7, 7], [2, 2, 0]).tolist()
         [3, -4, 0]
     """
-    return _divide(_quotient, *_operands("floor_divide", x, y))
+    return _divide("floor_divide", _quotient, x, y)
 
 
 def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
@@ -78,7 +78,7 @@ def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> jaxdist.floor_mod([-1.0, -0.25], 1.0).tolist()
         [0.0, 0.75]
     """
-    return _divide(_remainder, *_operands("floor_mod", x, y))
+    return _divide("floor_mod", _remainder, x, y)
 
 
 @jax.custom_jvp
@@ -93,35 +93,38 @@ _FLOORS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def _operands(function: str, x: ArrayLike, y: ArrayLike) -> list[jax.Array]:
-    """Return both as arrays, refusing integers that would wrap around in their common dtype."""
-    given = {"x": x, "y": y}
-    # A Python integer takes the other operand's dtype, so it is converted last.
-    arrays = {
-        name: as_array(function, name, 0 if type(v) is int else v) for name, v in given.items()
-    }
-    broadcast_shape(function, **{name: array.shape for name, array in arrays.items()})
-    dtype = promoted_dtype(*arrays.values(), int)
-    for name, value in given.items():
-        if type(value) is int:
-            fits = is_floating(dtype) or jnp.iinfo(dtype).min <= value <= jnp.iinfo(dtype).max
-        else:
-            fits = not (arrays[name].dtype == np.uint32 and dtype == np.int32)
-        if not fits:
-            raise ValueError(
-                f"{function}: `{name}` is {describe(value)}, which may not fit the operands' "
-                f"common dtype {dtype}. Convert both to one dtype that holds them."
-            )
-        if type(value) is int:
-            arrays[name] = jnp.asarray(np.array(value, dtype))
-    return list(arrays.values())
+def _divide(function: str, division: Division, x: ArrayLike, y: ArrayLike) -> jax.Array:
+    first, second = _as_operand(function, "x", x, y), _as_operand(function, "y", y, x)
+    return _divide_arrays(function, division, first, second)
 
 
-@partial(jax.jit, static_argnums=0)
-def _divide(division: Division, x: jax.Array, y: jax.Array) -> jax.Array:
+def _as_operand(
+    function: str, name: str, value: ArrayLike, other: ArrayLike
+) -> jax.Array | np.ndarray:
+    """Return `value` as an array. A Python integer takes the other operand's dtype."""
+    if type(value) is not int:
+        return as_array(function, name, value)
+    like = int if type(other) is int else as_array(function, "y" if name == "x" else "x", other)
+    dtype = promoted_dtype(like, int)
+    if not (is_floating(dtype) or jnp.iinfo(dtype).min <= value <= jnp.iinfo(dtype).max):
+        raise _misfit(function, name, describe(value), dtype)
+    return np.array(value, dtype)
+
+
+def _misfit(function: str, name: str, given: str, dtype: np.dtype) -> ValueError:
+    return ValueError(
+        f"{function}: `{name}` is {given}, which may not fit the operands' common dtype {dtype}. "
+        "Convert both to one dtype that holds them."
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array) -> jax.Array:
+    shape = broadcast_shape(function, x=x.shape, y=y.shape)
     dtype = promoted_dtype(x, y, int)
+    if dtype == np.int32 and np.uint32 in (x.dtype, y.dtype):
+        raise _misfit(function, "x" if x.dtype == np.uint32 else "y", "of dtype uint32", dtype)
     inner = working_dtype(dtype) if is_floating(dtype) else dtype
-    shape = shape_poly.broadcast_shapes(x.shape, y.shape)
 
     def run(*operands: jax.Array) -> jax.Array:
         promoted = (operand.astype(dtype).astype(inner) for operand in operands)
