@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxdist._exponents import ldexp, power_of_two, split_float, times_power_of_two
+from jaxdist._second_pass import redo_unless
 
 Axes = tuple[int, ...]
 Pair = tuple[jax.Array, jax.Array]
@@ -65,16 +65,8 @@ def _sum_of_products(factors: list[jax.Array], axes: Axes) -> Pair:
     plain = reduce(operator.mul, factors).sum(axes, keepdims=True)
     # Beside a sum this large, terms that underflowed do not matter.
     trusted = jnp.isfinite(plain) & (abs(plain) >= math.sqrt(info.tiny))
-
-    def redo(state: Triple) -> Triple:
-        pending, *_ = state
-        # Depending on the loop's state keeps XLA from hoisting the slow pass out of the loop.
-        careful, exponent = _careful_sum([jnp.where(pending, x, 0) for x in factors], axes)
-        return ~pending, jnp.where(trusted, plain, careful), jnp.where(trusted, 0, exponent)
-
-    # A loop of at most one turn, because `vmap` would make a `cond` run both branches.
-    start = ~trusted.all(), plain, jnp.zeros_like(plain, jnp.int32)
-    _, total, exponent = lax.while_loop(lambda state: state[0], redo, start)
+    fast = plain, jnp.zeros_like(plain, jnp.int32)
+    total, exponent = redo_unless(trusted, fast, partial(_careful_sum, axes=axes), factors)
     mantissa, own_exponent = split_float(total)
     return mantissa * info.eps, jnp.where(mantissa == 0, 0, exponent + own_exponent + info.nmant)
 
