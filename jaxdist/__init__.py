@@ -1,5 +1,7 @@
 """Fast, differentiable JAX ops that export once for every size."""
 
+from jax.scipy.special import digamma, erf, erfinv, gammaln
+
 from jaxdist._average import average
 from jaxdist._conv import conv, conv_transpose
 from jaxdist._image.grid_sample import affine_grid, bilinear_sampler, grid_sample
@@ -9,18 +11,9 @@ from jaxdist._image.normalization import (
     subtractive_normalization,
 )
 from jaxdist._image.resize import resize
-from jaxdist._probability import (
-    Categorical,
-    constraint_check,
-    digamma,
-    erf,
-    erfinv,
-    gammaln,
-    logit2prob,
-    multinomial,
-    prob2logit,
-    sum_right_most,
-)
+from jaxdist._probability.categorical import Categorical
+from jaxdist._probability.sampling import multinomial
+from jaxdist._probability.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
 from jaxdist._rounding import floor, floor_divide, floor_mod
 
 __all__ = [

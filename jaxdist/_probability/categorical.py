@@ -1,26 +1,26 @@
 """The categorical distribution: its arguments are checked here and computed on elsewhere."""
 
-import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import jax
-import numpy as np
 
 import shape_poly
 from jaxdist._checks import (
     ArrayLike,
     as_array,
     as_flag,
+    as_key,
     as_shape,
     as_size,
     broadcast_shape,
     describe,
+    require_values,
 )
 from jaxdist._probability import pointwise, summaries
 from jaxdist._probability.relaxation import relaxed_sample
 from jaxdist._probability.rows import Rows, as_rows, require_good_values
-from jaxdist._probability.sampling import as_key, sample
+from jaxdist._probability.sampling import sample
 from jaxdist._probability.truncation import truncate
 from shape_poly import Dim
 
@@ -156,7 +156,7 @@ class Categorical:
         """
         function = "Categorical.relaxed_sample"
         array = self._per_row("relaxed_sample", "temperature", temperature)
-        _require(function, "temperature", temperature, array, lambda x: x > 0, "above 0")
+        require_values(function, "temperature", temperature, array, lambda x: x > 0, "above 0")
         shape = _as_sample_shape(function, sample_shape)
         shape += shape_poly.broadcast_shapes(self.batch_shape, array.shape)
         hard = as_flag(function, "hard", hard)
@@ -205,7 +205,7 @@ class Categorical:
     def _fraction(self, method: str, name: str, value: ArrayLike) -> jax.Array:
         array = self._per_row(method, name, value)
         function = f"Categorical.{method}"
-        _require(function, name, value, array, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
+        require_values(function, name, value, array, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
         return array
 
     def _comparable(self, method: str, other: "Categorical") -> Rows:
@@ -267,15 +267,3 @@ jax.export.register_pytree_node_serialization(
 
 def _as_sample_shape(function: str, sample_shape: SampleShape) -> tuple[Dim, ...]:
     return () if sample_shape is None else as_shape(function, "sample_shape", sample_shape)
-
-
-def _require(
-    function: str, name: str, given: object, array: jax.Array, holds: Callable, wanted: str
-) -> None:
-    """Refuse concrete values at which `holds` is false. A Python number is always concrete."""
-    values = given if isinstance(given, numbers.Real) else array
-    if isinstance(values, jax.core.Tracer):
-        return
-    with jax.ensure_compile_time_eval(), jax.numpy_dtype_promotion("standard"):
-        if not np.all(holds(values)):
-            raise ValueError(f"{function}: `{name}` is {describe(given)}. Pass values {wanted}.")

@@ -8,28 +8,37 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._dtypes import is_floating
-from jaxdist._probability.long_rows import count_passed, size_as_index, take
+from jaxdist._dtypes import is_floating, widen
+from jaxdist._probability.indexing import count_passed, positions, size_as_index, take_classes
 from jaxdist._probability.rows import Normalized, rowwise
-from jaxdist._probability.weights import is_possible, widen
+from jaxdist._probability.weights import is_possible
 
 LARGEST_INDEX = 2**31 - 128  # the largest float32 that int32 holds
 
 
 @rowwise()
 def log_prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    return _look_up(rows, value, rows.log_probs, outside=-jnp.inf)
+    index = _as_index(value)
+    if rows.from_logits:
+        # This is linear in the logits, so a bad row needs no harmless entries: that saves the
+        # backward pass a slow step for each value.
+        logits = take_classes(_constant_unless(rows.good, rows.entries), index)
+        found = logits - rows.peak - jnp.log(rows.total)
+    else:
+        found = _look_up(rows.entries, index, rows.log_probs)
+    return _inside_classes(rows, value, found, outside=-jnp.inf)
 
 
 @rowwise()
 def prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    return _look_up(rows, value, rows.probs, outside=0.0)
+    found = _look_up(rows.entries, _as_index(value), rows.probs)
+    return _inside_classes(rows, value, found, outside=0.0)
 
 
 @rowwise()
 def cdf(rows: Normalized, value: jax.Array) -> jax.Array:
     index = _as_index(value)
-    result = jnp.where(index < 0, 0, take(_cumulative(rows), index))
+    result = jnp.where(index < 0, 0, take_classes(_cumulative(rows), index))
     result = jnp.where(index >= size_as_index(rows.entries.shape[-1] - 1), 1, result)
     return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
 
@@ -41,7 +50,7 @@ def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
     index = count_passed(cumulative, lambda sums: sums < q)
     # Rounding hides classes of tiny probability at either end, so those come from the support.
     possible = is_possible(rows.entries, rows.from_logits)
-    classes = lax.broadcasted_iota(np.int32, possible.shape, possible.ndim - 1)
+    classes = positions(possible)
     first = jnp.where(possible, classes, LARGEST_INDEX).min(-1, keepdims=True)
     last = jnp.where(possible, classes, 0).max(-1, keepdims=True)
     index = jnp.where(q == 1, last, jnp.maximum(index, first))
@@ -49,15 +58,28 @@ def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
 
 
 def _look_up(
-    rows: Normalized, value: jax.Array, normalize: Callable[[jax.Array], jax.Array], outside: float
+    entries: jax.Array, index: jax.Array, normalize: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    if shape_poly.decide(index.size, ">=", entries.size):  # normalise whichever are fewer
+        return take_classes(normalize(entries), index)
+    return normalize(take_classes(entries, index))
+
+
+def _inside_classes(
+    rows: Normalized, value: jax.Array, found: jax.Array, outside: float
 ) -> jax.Array:
     index = _as_index(value)
     inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
-    if shape_poly.decide(index.size, ">=", rows.entries.size):  # normalise whichever are fewer
-        result = take(rows.result(normalize(rows.entries)), index)
-    else:
-        result = rows.result(normalize(take(rows.entries, index)))
-    return jnp.where(inside, result, rows.result(jnp.where(jnp.isnan(value), jnp.nan, outside)))
+    otherwise = jnp.where(jnp.isnan(value), jnp.nan, outside)
+    return jnp.where(inside, rows.result(found), rows.result(otherwise))
+
+
+@jax.custom_jvp
+def _constant_unless(varies: jax.Array, x: jax.Array) -> jax.Array:
+    return x
+
+
+_constant_unless.defjvps(None, lambda dx, _, varies, x: jnp.where(varies, dx, 0))
 
 
 def _as_index(value: jax.Array) -> jax.Array:

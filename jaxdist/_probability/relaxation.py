@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxdist._probability.noise import gumbel, row_keys
 from jaxdist._probability.rows import Normalized, Rows, rowwise
-from jaxdist._probability.without_replacement import gumbel
 from shape_poly import Dim
 
 
@@ -30,7 +30,8 @@ def relaxed_sample(
             soft = winner + (soft - lax.stop_gradient(soft))
         return rows.result(jnp.where(positive, soft, jnp.nan))
 
-    return relax(key, rows, lax.expand_dims(temperature, range(len(shape) - temperature.ndim)))
+    temperature = lax.expand_dims(temperature, range(len(shape) - temperature.ndim))
+    return relax(row_keys(key), rows, temperature)
 
 
 def _softmax(scores: jax.Array, temperature: jax.Array) -> jax.Array:

@@ -11,14 +11,9 @@ from jax import lax
 
 import shape_poly
 from jaxdist._checks import as_array, known_true
-from jaxdist._dtypes import floating_dtype
-from jaxdist._probability.long_rows import row_sum
-from jaxdist._probability.weights import (
-    is_good_total,
-    log_relative_weights,
-    relative_weights,
-    widen,
-)
+from jaxdist._dtypes import floating_dtype, is_floating, widen
+from jaxdist._probability.folds import row_sum
+from jaxdist._probability.weights import is_good_total, log_weights, weigher
 from jaxdist._sharding import broadcast_spec, partitioned, spec_of
 
 
@@ -36,8 +31,9 @@ def as_rows(function: str, name: str, value: object, from_logits: bool) -> Rows:
             f"{function}: `{name}` has shape {entries.shape}. "
             "Pass an array whose last axis lists at least one class."
         )
-    dtype = floating_dtype(entries)
-    return Rows(entries if entries.dtype == dtype else entries.astype(dtype), from_logits)
+    if not is_floating(entries.dtype):
+        entries = entries.astype(floating_dtype(entries))
+    return Rows(entries, from_logits)
 
 
 def require_good_values(function: str, name: str, rows: Rows) -> None:
@@ -63,36 +59,36 @@ class Normalized:
     """
 
     def __init__(self, rows: Rows) -> None:
-        self.entries, self.from_logits = rows.entries, rows.from_logits
+        self.given, self.from_logits = rows.entries, rows.from_logits
+        self.entries = widen(rows.entries)  # once, so that all parts of a gradient add up as wide
         constant = lax.stop_gradient(rows.entries)
         peak = constant.max(-1, keepdims=True)
-        weigh = functools.partial(relative_weights, peak=peak, from_logits=self.from_logits)
-        total = row_sum(weigh, constant)
+        total = row_sum(weigher(peak, self.from_logits), constant)
         self.good = is_good_total(total)
-        self.peak = self._harmless(peak)
+        self.peak = self._harmless(widen(peak))
         self.total = _as_sum_of(
             self.from_logits,
             jnp.where(self.good, total, 1),
-            self._harmless(rows.entries),
+            self._harmless(self.entries),
             self.peak,
         )
 
     def _harmless(self, entries: jax.Array) -> jax.Array:
-        return jnp.where(self.good, widen(entries), 1)
+        return jnp.where(self.good, entries, 1)
 
     def weights(self, entries: jax.Array) -> jax.Array:
-        return relative_weights(self._harmless(entries), self.peak, self.from_logits)
+        return weigher(self.peak, self.from_logits)(self._harmless(entries))
 
     def probs(self, entries: jax.Array) -> jax.Array:
         return self.weights(entries) / self.total
 
     def log_probs(self, entries: jax.Array) -> jax.Array:
-        log_weights = log_relative_weights(self._harmless(entries), self.peak, self.from_logits)
-        return log_weights - jnp.log(self.total)
+        relative = log_weights(self._harmless(entries), self.peak, self.from_logits)
+        return relative - jnp.log(self.total)
 
     def result(self, values: jax.Array) -> jax.Array:
-        """Return floats in the dtype of the entries, and NaN in bad rows."""
-        return (values + jnp.where(self.good, 0, jnp.nan)).astype(self.entries.dtype)
+        """Return floats in the dtype that was given, and NaN in bad rows."""
+        return (values + jnp.where(self.good, 0, jnp.nan)).astype(self.given.dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -104,7 +100,7 @@ def _as_sum_of(from_logits: bool, total: jax.Array, x: jax.Array, peak: jax.Arra
 @_as_sum_of.defjvp
 def _as_sum_of_jvp(from_logits: bool, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     (_, x, peak), (_, dx, _) = primals, tangents
-    _, d_weights = jax.jvp(lambda x: relative_weights(x, peak, from_logits), (x,), (dx,))
+    _, d_weights = jax.jvp(weigher(peak, from_logits), (x,), (dx,))
     return _as_sum_of(from_logits, *primals), d_weights.sum(-1, keepdims=True)
 
 

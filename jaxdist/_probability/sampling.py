@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._checks import ArrayLike, as_flag, as_size, describe, known_true
+from jaxdist._checks import ArrayLike, as_flag, as_key, as_size, known_true
 from jaxdist._probability import with_replacement, without_replacement
-from jaxdist._probability.long_rows import each_row
+from jaxdist._probability.noise import row_keys
 from jaxdist._probability.rows import Rows, as_rows, require_good_values
 from jaxdist._sharding import partitioned, spec_of
 from shape_poly import Dim
@@ -50,7 +50,7 @@ def multinomial(
         >>> jaxdist.multinomial(jax.random.key(0), [[0, 5, 0], [0, 0, 2]], 3).tolist()
         [[1, 1, 1], [2, 2, 2]]
     """
-    key = as_key("multinomial", key)
+    checked_key = as_key("multinomial", key)
     from_logits = as_flag("multinomial", "from_logits", from_logits)
     replacement = as_flag("multinomial", "replacement", replacement)
     rows = as_rows("multinomial", "weights", weights, from_logits)
@@ -61,32 +61,13 @@ def multinomial(
     )
     if not replacement and shape_poly.decide(num_samples, ">", rows.entries.shape[-1]):
         raise ValueError(too_few)
-    indices, any_failed = _multinomial(key, rows, num_samples, replacement)
+    indices, any_failed = _multinomial(checked_key, rows, num_samples, replacement)
     if shape_poly.symbolic_equal_dim(num_samples, 0):
         require_good_values("multinomial", "weights", rows)
     elif known_true(any_failed):
         require_good_values("multinomial", "weights", rows)
         raise ValueError(too_few)
     return indices
-
-
-def as_key(function: str, key: object) -> jax.Array:
-    """Return one PRNG key of either kind as a typed key."""
-    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        typed = key
-    elif isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32:
-        try:
-            typed = jax.random.wrap_key_data(jnp.asarray(key))
-        except TypeError:
-            typed = None
-    else:
-        typed = None
-    if typed is None or typed.ndim > 0:
-        raise TypeError(
-            f"{function}: `key` must be one PRNG key, got {describe(key)}. "
-            "Pass `jax.random.key(seed)`, or use `jax.vmap` for several keys."
-        )
-    return typed
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -114,9 +95,6 @@ def _draw(key: jax.Array, rows: Rows, num_draws: Dim, replacement: bool) -> jax.
     batch = rows.entries.shape[:-1]
     if shape_poly.symbolic_equal_one_of_dim(0, (*batch, num_draws)):
         return jnp.zeros_like(rows.entries, np.int32, shape=(*batch, num_draws))
-    keys = jax.random.split(key, batch) if batch else key
-    entries, from_logits = lax.stop_gradient(rows.entries), rows.from_logits
-    if not replacement and not shape_poly.symbolic_equal_dim(num_draws, 1):
-        return without_replacement.draw(keys, entries, num_draws, from_logits)
-    draw = functools.partial(with_replacement.draw, num_draws=num_draws, from_logits=from_logits)
-    return each_row(draw, len(batch))(keys, entries)
+    distinct = not replacement and not shape_poly.symbolic_equal_dim(num_draws, 1)
+    draw = without_replacement.draw if distinct else with_replacement.draw
+    return draw(row_keys(key, batch), lax.stop_gradient(rows.entries), num_draws, rows.from_logits)

@@ -7,6 +7,7 @@ from jax import lax
 
 from jaxdist._dtypes import promoted_dtype, working_dtype
 from jaxdist._exponents import bits_of
+from jaxdist._probability.indexing import positions
 from jaxdist._probability.rows import Normalized, rowwise
 
 
@@ -28,12 +29,13 @@ def mode(rows: Normalized) -> jax.Array:
 
 @rowwise()
 def mean(rows: Normalized) -> jax.Array:
-    return rows.result(_expectation(rows, _classes(rows)))
+    return rows.result(_expectation(rows, positions(rows.entries, rows.entries.dtype)))
 
 
 @rowwise()
 def variance(rows: Normalized) -> jax.Array:
-    deviation = _classes(rows) - _expectation(rows, _classes(rows))
+    classes = positions(rows.entries, rows.entries.dtype)
+    deviation = classes - _expectation(rows, classes)
     return rows.result(_expectation(rows, jnp.square(deviation)))
 
 
@@ -53,17 +55,12 @@ def kl_divergence(p: Normalized, q: Normalized) -> jax.Array:
 
 
 def _compare(p: Normalized, q: Normalized, *, relative: bool) -> jax.Array:
-    dtype = promoted_dtype(p.entries.dtype, q.entries.dtype)
+    dtype = promoted_dtype(p.given.dtype, q.given.dtype)
     log_p, log_q = (x.log_probs(x.entries).astype(working_dtype(dtype)) for x in (p, q))
     result = _expectation(p, log_p - log_q if relative else -log_q)
     unexplained = (jnp.isfinite(log_p) & jnp.isneginf(log_q)).any(-1, keepdims=True)
     result = jnp.where(unexplained, jnp.inf, result)
     return jnp.where(p.good & q.good, result, jnp.nan).astype(dtype)
-
-
-def _classes(rows: Normalized) -> jax.Array:
-    shape = (1,) * (rows.entries.ndim - 1) + rows.entries.shape[-1:]
-    return lax.broadcasted_iota(rows.total.dtype, shape, len(shape) - 1)
 
 
 def _expectation(rows: Normalized, values: jax.Array) -> jax.Array:

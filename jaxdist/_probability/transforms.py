@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdist._checks import ArrayLike, as_array, as_flag, as_int, known_true
-from jaxdist._dtypes import floating_dtype, is_floating
+from jaxdist._dtypes import floating_dtype, is_floating, widen
 from jaxdist._probability import summaries
 from jaxdist._probability.rows import as_rows, require_good_values
-from jaxdist._probability.weights import widen
 
 EPS = float(np.finfo(np.float32).eps)
 

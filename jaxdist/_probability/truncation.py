@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from jaxdist._exponents import bits_of
-from jaxdist._probability.long_rows import group_sums
+from jaxdist._probability.folds import add, members
 from jaxdist._probability.rows import Normalized, rowwise
-from jaxdist._probability.weights import impossible, relative_weights
+from jaxdist._probability.weights import impossible, weigher
 
 
 @rowwise(per_class=True)
@@ -18,10 +18,10 @@ def truncate(
     rows: Normalized, top_k: jax.Array | None, top_p: jax.Array | None, min_p: jax.Array | None
 ) -> jax.Array:
     """Return the entries with the classes that are cut made impossible."""
-    entries, masked, good = rows.entries, impossible(rows.from_logits), rows.good
+    entries, masked, good = rows.given, impossible(rows.from_logits), rows.good
     if top_k is not None:
         entries = jnp.where(_among_top_k(lax.stop_gradient(entries), top_k), entries, masked)
-    weights = relative_weights(lax.stop_gradient(entries), rows.peak, rows.from_logits)
+    weights = weigher(rows.peak, rows.from_logits)(lax.stop_gradient(entries))
     if top_p is not None:
         top_p = lax.stop_gradient(top_p).astype(weights.dtype)
         entries = jnp.where(_in_nucleus(weights, top_p) | (top_p == 1), entries, masked)
@@ -37,7 +37,7 @@ def _among_top_k(entries: jax.Array, k: jax.Array) -> jax.Array:
     ranks = _rank(entries)
 
     def enough_from(threshold: jax.Array) -> jax.Array:
-        counts = group_sums(lambda x: (x >= threshold).astype(np.int32), ranks, 0)
+        counts = add((x >= threshold).astype(np.int32) for x in members(ranks, 0))
         return counts.sum(-1, keepdims=True) >= k
 
     return ranks >= _highest(enough_from, ranks[..., :1], width=8 * ranks.dtype.itemsize)
@@ -46,10 +46,10 @@ def _among_top_k(entries: jax.Array, k: jax.Array) -> jax.Array:
 def _in_nucleus(weights: jax.Array, top_p: jax.Array) -> jax.Array:
     def mass_from(bits: jax.Array) -> jax.Array:
         threshold = lax.bitcast_convert_type(bits, weights.dtype)
-        masses = group_sums(lambda x: jnp.where(x >= threshold, x, 0), weights, 0.0)
+        masses = add(jnp.where(x >= threshold, x, 0) for x in members(weights, 0))
         return masses.sum(-1, keepdims=True)
 
-    total = group_sums(lambda x: x, weights, 0.0).sum(-1, keepdims=True)
+    total = add(members(weights, 0)).sum(-1, keepdims=True)
     wanted = jnp.maximum(top_p * total, jnp.finfo(total.dtype).tiny)  # the mode always stays
     width = 8 * weights.dtype.itemsize - 1
     return bits_of(weights) >= _highest(

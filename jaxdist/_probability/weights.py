@@ -5,16 +5,17 @@ XLA treats subnormal floats as zero on CPU and TPU, so these functions look at t
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
-from jaxdist._dtypes import working_dtype
-from jaxdist._exponents import bits_of, power_of_two, times_power_of_two
+from jaxdist._dtypes import widen
+from jaxdist._exponents import bits_of, power_of_two
 
-
-def widen(x: jax.Array) -> jax.Array:
-    return x.astype(working_dtype(x.dtype))
+Weigh = Callable[[jax.Array], jax.Array]
 
 
 def impossible(from_logits: bool) -> float:
@@ -26,28 +27,40 @@ def is_possible(x: jax.Array, from_logits: bool) -> jax.Array:
     return x > -math.inf if from_logits else bits_of(x) > 0
 
 
+def is_negative(*weights: jax.Array) -> jax.Array:
+    """Return where any of the arrays is below zero. -0.0 is not."""
+    unsigned = np.dtype(f"uint{8 * weights[0].dtype.itemsize}")
+    highest = functools.reduce(lax.max, (lax.bitcast_convert_type(x, unsigned) for x in weights))
+    return highest > np.array(-0.0, weights[0].dtype).view(unsigned)
+
+
 def is_good_total(total: jax.Array) -> jax.Array:
     """Return whether a sum of relative weights comes from a row without a bad value."""
     return (total > 0) & (total < math.inf)
 
 
-@functools.partial(jax.jit, static_argnames="from_logits")  # traced once for all slices of a row
-def relative_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
-    """Return weights in proportion to `x`, a part of a row whose largest entry is `peak`.
+def weigher(peak: jax.Array, from_logits: bool) -> Weigh:
+    """Return a function from entries to weights in proportion, for a row whose largest is `peak`.
 
     Their sum neither overflows nor underflows, and it is NaN or infinite after a bad value.
     """
-    x, peak = widen(x), widen(peak)
-    return jnp.exp(x - peak) if from_logits else _shift_down(x, _exponent(peak))
+    peak = widen(peak)
+    if from_logits:
+        return lambda x: lax.exp(lax.sub(widen(x), peak))
+    info, exponent = jnp.finfo(peak.dtype), _exponent(peak)
+    of_subnormals = info.minexp - info.nmant - exponent
+    exponents = -exponent, of_subnormals >> 1, of_subnormals - (of_subnormals >> 1)
+    factors = [power_of_two(e, peak.dtype) for e in exponents]
+    return lambda x: _scale(widen(x), *factors)
 
 
-def log_relative_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
-    """Return the logarithms of `relative_weights`, also of those that underflow."""
+def log_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
+    """Return the logarithms of what `weigher` gives, also of those that underflow."""
     x, peak = widen(x), widen(peak)
     if from_logits:
         return x - peak
     possible = is_possible(x, from_logits)
-    mantissa = jnp.where(possible, _shift_down(x, _exponent(x)), 1)
+    mantissa = jnp.where(possible, weigher(x, from_logits)(x), 1)
     doublings = (_exponent(x) - _exponent(peak)).astype(x.dtype)
     return jnp.where(possible, jnp.log(mantissa) + doublings * math.log(2), -math.inf)
 
@@ -59,16 +72,14 @@ def _exponent(x: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def _shift_down(x: jax.Array, exponent: jax.Array) -> jax.Array:
-    """Return `x / 2 ** exponent`, or NaN where `x` is negative."""
-    info, bits = jnp.finfo(x.dtype), bits_of(x)
+@jax.jit  # traced once for all slices of a row
+def _scale(x: jax.Array, factor: jax.Array, first: jax.Array, second: jax.Array) -> jax.Array:
+    """Return `x * factor`, or NaN below 0. `first * second` is `factor` times the least float."""
+    bits = bits_of(x)
     magnitude = bits & jnp.iinfo(bits.dtype).max
-    shifted = jnp.where(
-        magnitude < 2**info.nmant,
-        times_power_of_two(magnitude.astype(x.dtype), info.minexp - info.nmant - exponent),
-        x * power_of_two(-exponent, x.dtype),
-    )
-    return jnp.where((bits < 0) & (magnitude > 0), math.nan, shifted)
+    is_subnormal = magnitude < 2 ** jnp.finfo(x.dtype).nmant
+    scaled = lax.select(is_subnormal, magnitude.astype(x.dtype) * first * second, x * factor)
+    return lax.select(is_negative(x), jnp.full_like(x, math.nan), scaled)
 
 
-_shift_down.defjvps(lambda dx, _, x, exponent: dx * power_of_two(-exponent, x.dtype), None)
+_scale.defjvps(lambda dx, _, x, factor, *__: dx * factor, None, None, None)

@@ -1,107 +1,119 @@
-"""Independent draws from one row of weights.
+"""Independent draws from rows of weights.
 
 A long row is folded into the sums of groups of 16 classes, once or twice. The shortest row is
 searched through its cumulative sums, and each fold is then undone by choosing one member of the
 group. Every level has its own random bits.
 """
 
-from collections.abc import Callable
+import functools
+import math
 from itertools import accumulate
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._probability.long_rows import (
-    GROUP,
+from jaxdist._dtypes import widen
+from jaxdist._probability.folds import GROUP, add, count_groups, members, pad, take_groups
+from jaxdist._probability.indexing import (
+    computed_once,
     count_passed,
-    group_sums,
     if_at_most,
-    pad,
+    positions,
     size_as_index,
 )
-from jaxdist._probability.weights import impossible, is_good_total, relative_weights, widen
+from jaxdist._probability.noise import random_bits
+from jaxdist._probability.weights import impossible, is_good_total, is_negative, weigher
+from jaxdist._second_pass import redo_unless
 from shape_poly import Dim
 
-Method = Callable[[jax.Array, jax.Array], jax.Array]
+Drawn = tuple[jax.Array, list[jax.Array]]  # indices, and random bits for each fold to undo
 
-MAX_SEARCHED = 2**17  # leaves an average class 14 of the 31 bits of the cumulative sums
+MAX_SEARCHED = 2**21  # leaves an average class 10 of the 31 bits of the cumulative sums
 MAX_FOLDS = 2  # after these, the search costs little beside one pass over the row
 
 
-def draw(
-    key: jax.Array, row: jax.Array, num_draws: Dim, from_logits: bool, *, in_one_pass: bool = True
-) -> jax.Array:
-    """Return `num_draws` indices into `row`, all -1 if it holds a bad value.
+def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
+    """Return `num_draws` indices for each row, all -1 if it holds a bad value."""
 
-    `in_one_pass` saves reading a long row of weights twice, and takes longer to compile.
-    """
+    def unfolded() -> jax.Array:
+        weights = weigher(rows.max(-1, keepdims=True), from_logits)(rows)
+        bits = random_bits(keys, (num_draws,), weights.dtype)
+        return if_at_most(
+            rows.shape[-1],
+            GROUP,
+            lambda: choose(pad(weights, GROUP, 0), bits),
+            lambda: _search(weights, bits),
+        )
+
+    def folded() -> jax.Array:
+        peak, sums = _first_fold(rows, from_logits)
+        group, (bits,) = draw_groups(keys, sums, num_draws)
+        weights = weigher(peak, from_logits)(take_groups(rows, group, impossible(from_logits)))
+        return class_of(rows, group, choose(weights, bits))
+
+    return if_at_most(rows.shape[-1], _longest_unfolded(num_draws), unfolded, folded)
+
+
+def draw_groups(keys: jax.Array, sums: jax.Array, num_draws: Dim, folds: int = 1) -> Drawn:
+    """Draw from the `sums` that so many `folds` have left. A row with a bad total gives -1."""
+
+    def unfolded() -> Drawn:
+        levels = computed_once(random_bits(keys, (folds + 1, num_draws), sums.dtype))
+        bits, *spare = jnp.unstack(levels, axis=-2)
+        return _search(sums, bits), spare
+
+    def folded() -> Drawn:
+        group, (bits, *spare) = draw_groups(keys, add(members(sums, 0)), num_draws, folds + 1)
+        return class_of(sums, group, choose(take_groups(sums, group, 0), bits)), spare
+
+    if folds == MAX_FOLDS:
+        return unfolded()
+    return if_at_most(sums.shape[-1], _longest_unfolded(num_draws), unfolded, folded)
+
+
+def choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
+    """Draw a member of each group in `weights`, or give -1 if their total is bad."""
+    # Sums taken in order stay put at a zero.
+    *cumulative, total = accumulate(members(weights, 0), lax.add)
+    precision = jnp.finfo(total.dtype).nmant
+    uniform = (bits >> (8 * bits.dtype.itemsize - precision)).astype(total.dtype) / 2.0**precision
+    target = uniform * total
+    passed = (lax.convert_element_type(lax.le(x, target), np.int32) for x in cumulative)
+    return computed_once(jnp.where(is_good_total(total), functools.reduce(lax.add, passed), -1))
+
+
+def class_of(rows: jax.Array, group: jax.Array, member: jax.Array) -> jax.Array:
+    return jnp.where(group < 0, -1, group + size_as_index(count_groups(rows)) * member)
+
+
+def _longest_unfolded(num_draws: Dim) -> Dim:
     # A fold saves the cumulative sum of most classes, and costs each draw as much as 4 of those.
-    longest_searched = jax.core.min_dim(4 * num_draws + 2 * GROUP, MAX_SEARCHED)
-
-    def descend(level: jax.Array, depth: int) -> tuple[jax.Array, jax.Array]:
-        """Return indices into `level`, and random bits for the `depth` levels below it."""
-        (size,), filler = level.shape, impossible(from_logits and not depth)
-
-        def weigh(entries: jax.Array, peak: jax.Array) -> jax.Array:
-            return entries if depth else relative_weights(entries, peak, from_logits)
-
-        def at_top(method: Method) -> tuple[jax.Array, jax.Array]:
-            weights = weigh(level, level.max())
-            bits = random_bits(key, (depth + 1, num_draws), weights.dtype)
-            good = is_good_total(weights.sum())
-            return jnp.where(good, method(weights, bits[depth]), -1), bits[:depth]
-
-        def fold() -> tuple[jax.Array, jax.Array]:
-            if in_one_pass and not depth and not from_logits:
-                peak, sums = _fold_weights(level)
-            else:
-                peak = level.max()
-                sums = group_sums(lambda x: weigh(x, peak), level, filler)
-            group, bits = descend(sums, depth + 1)
-            stride = size_as_index(sums.shape[0])
-            members = group[None] + stride * lax.iota(np.int32, GROUP)[:, None]
-            entries = level.at[members].get(
-                mode="fill", fill_value=filler, wrap_negative_indices=False
-            )
-            index = group + stride * _choose(weigh(entries, peak), bits[depth])
-            return jnp.where(group < 0, -1, index), bits[:depth]
-
-        def search_or_fold() -> tuple[jax.Array, jax.Array]:
-            return if_at_most(size, longest_searched, lambda: at_top(_search), fold)
-
-        if depth == MAX_FOLDS:
-            return at_top(_search)
-        return if_at_most(size, GROUP, lambda: at_top(_choose_in_row), search_or_fold)
-
-    return descend(row, 0)[0]
+    return jax.core.min_dim(4 * num_draws + 2 * GROUP, MAX_SEARCHED)
 
 
-def _fold_weights(row: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _first_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.Array]:
     """Return a stand-in for the peak, and the group sums of the weights relative to it.
 
-    Finding the peak would double the time. So 1 stands in, and only extreme weights fold twice.
+    Finding the peak would double the time, so only a row of extreme weights is rescaled.
     """
+    filler = impossible(from_logits)
 
-    def needs_fold(state: Any) -> jax.Array:
-        folds, _, sums = state
-        return (folds == 0) | ((folds == 1) & (abs(jnp.log2(sums.max())) > 60))
+    def rescaled(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        peak = widen(rows.max(-1, keepdims=True))
+        return peak, add(map(weigher(peak, from_logits), members(rows, filler)))
 
-    def fold(state: Any) -> Any:
-        folds, _, sums = state
-        # Without the barrier, XLA prepares a copy of the row outside the loop.
-        weights, peak = lax.optimization_barrier((row, sums.max()))
-        return folds + 1, peak, group_sums(lambda x: relative_weights(x, peak, False), weights, 0)
-
-    ones = jnp.ones_like(group_sums(widen, row, 0))
-    return lax.while_loop(needs_fold, fold, (jnp.int32(0), ones[0], ones))[1:]
-
-
-def random_bits(key: jax.Array, shape: tuple[Dim, ...], dtype: np.dtype) -> jax.Array:
-    """Return random unsigned integers as wide as `dtype`."""
-    return jax.random.bits(key, shape, np.dtype(f"uint{8 * dtype.itemsize}"))
+    entries = [widen(x) for x in members(rows, filler)]
+    # `unit` is the peak at which `weigher` scales by 1.
+    if from_logits:
+        unit, sums = 0.0, add(map(lax.exp, entries))
+    else:
+        unit, sums = 0.5, jnp.where(is_negative(*entries), math.nan, add(entries))
+    heaviest, info = sums.max(-1, keepdims=True), jnp.finfo(sums.dtype)
+    # Then nothing that matters has underflowed, and the sum of the row will not overflow.
+    trusted = (heaviest > math.sqrt(info.tiny)) & (heaviest < info.max / 2**32)
+    return redo_unless(trusted, (jnp.full_like(heaviest, unit), sums), rescaled, rows)
 
 
 def _search(weights: jax.Array, bits: jax.Array) -> jax.Array:
@@ -109,15 +121,15 @@ def _search(weights: jax.Array, bits: jax.Array) -> jax.Array:
 
     XLA's cumulative sums of floats can move at a zero weight, so these are of integers.
     """
-    total = weights.sum()
+    total = weights.sum(-1, keepdims=True)
     # A power of two, because the last bits of `total` can depend on the size of the batch.
     scale = jnp.exp2(jnp.floor(8 * bits.dtype.itemsize - 0.5 - jnp.log2(total)))
     # Rounding at evenly spread points keeps the mass of many classes that are each below one unit.
-    golden_ratio_steps = lax.iota(np.uint32, weights.shape[0]) * np.uint32(0x9E3779B9)
+    golden_ratio_steps = positions(weights, np.uint32) * np.uint32(0x9E3779B9)
     dither = (golden_ratio_steps >> 16).astype(total.dtype) / 2**16
-    cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), dtype=bits.dtype)
-    target = _multiply_high(bits, cumulative[-1])
-    return count_passed(cumulative, lambda sums: sums <= target)
+    cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), -1, bits.dtype)
+    target = _multiply_high(bits, cumulative[..., -1:])
+    return jnp.where(is_good_total(total), count_passed(cumulative, lambda x: x <= target), -1)
 
 
 def _multiply_high(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -125,17 +137,3 @@ def _multiply_high(a: jax.Array, b: jax.Array) -> jax.Array:
     half = 4 * a.dtype.itemsize
     (a_high, a_low), (b_high, b_low) = ((x >> half, x & (2**half - 1)) for x in (a, b))
     return a_high * b_high + (a_high * b_low >> half) + (a_low * b_high >> half)
-
-
-def _choose_in_row(weights: jax.Array, bits: jax.Array) -> jax.Array:
-    return _choose(pad(weights, GROUP, 0), bits)
-
-
-def _choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
-    """Draw a member for each column of `weights`. Sums taken in order stay put at a zero."""
-    *cumulative, total = accumulate(weights)
-    precision = jnp.finfo(total.dtype).nmant
-    uniform = (bits >> (8 * bits.dtype.itemsize - precision)).astype(total.dtype) / 2.0**precision
-    target = uniform * total
-    passed = [(partial <= target).astype(np.int32) for partial in cumulative]
-    return sum(passed[1:], passed[0])

@@ -231,6 +231,13 @@ def test_values_broadcast_against_the_batch():
     assert_allclose(of_logits(logits).log_prob(values), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("make", [of_logits, of_probs])
+def test_the_gradient_of_many_labels_is_summed_in_float32(make):
+    labels = np.repeat([0, 1], [5001, 5000])  # float16 cannot count past 2048
+    gradient = jax.grad(lambda x: make(x).log_prob(labels).sum())(np.ones(2, np.float16))
+    assert_allclose(gradient, [0.5, -0.5], atol=1e-3)
+
+
 def test_log_prob_needs_no_array_of_values_times_classes():
     gradient = jax.jit(jax.grad(lambda x, values: of_logits(x).log_prob(values).sum()))
     compiled = gradient.lower(np.zeros(10**4, np.float32), np.zeros(10**4, np.int32)).compile()

@@ -61,8 +61,7 @@ RATIOS = np.array([3.0, 1, 7, 2, 5])
 WITH_REPLACEMENT = {
     "choice": (13, 50),
     "search": (150, 50),
-    "fold, choice": (250, 50),
-    "fold, search": (1001, 50),
+    "one fold": (1001, 50),
     "two folds": (4099, 50),
 }
 WITHOUT_REPLACEMENT = {"sort": (5, 3), "rounds": (11, 2)}
@@ -109,6 +108,32 @@ def test_every_class_of_a_full_row_of_logits_gets_its_share(algorithm):
     logits = np.random.default_rng(0).uniform(999, 1000, size).astype(np.float32)
     drawn = multinomial(key(), np.tile(logits, (1000, 1)), draws, from_logits=True)
     assert p_value(drawn, np.exp(logits.astype(np.float64) - 1000)) > SIGNIFICANCE
+
+
+def test_a_long_row_is_rescaled_if_its_logits_need_it():
+    size, draws = WITH_REPLACEMENT["two folds"]
+    for seed, offset in enumerate([-110, -88, -45, 0, 63, 86]):
+        row, places = spread_out(np.log(RATIOS, dtype=np.float32) + offset, size, -np.inf)
+        drawn = multinomial(key(seed), np.tile(row, (1000, 1)), draws, from_logits=True)
+        assert p_value(rank_in(places, drawn), RATIOS) > SIGNIFICANCE
+
+
+def test_repeats_are_skipped_among_classes_of_one_group():
+    weights = np.zeros((4000, 160), np.float32)  # more groups than tries
+    places = np.array([3, 13, 153, 4, 159])
+    weights[:, places] = RATIOS
+    drawn = np.asarray(multinomial(key(), weights, 2, replacement=False))
+    first, second = (drawn[..., None] == places).argmax(-1).T
+    assert np.isin(drawn, places).all()
+    assert p_value(5 * first + second, pair_probs(RATIOS)) > SIGNIFICANCE
+
+
+def test_weights_across_the_range_of_float32_are_all_found():
+    weights = np.zeros(1000, np.float32)
+    weights[:276] = 2.0 ** (127 - np.arange(276))
+    drawn = np.asarray(multinomial(key(), weights, 276, replacement=False))
+    np.testing.assert_array_equal(np.sort(drawn), np.arange(276))
+    assert np.abs(drawn - np.arange(276)).max() < 20
 
 
 @pytest.mark.parametrize(("size", "draws"), [(5, 4), (320, 150)])
@@ -218,6 +243,13 @@ def test_rows_are_drawn_as_if_alone_with_either_kind_of_key(replacement):
     np.testing.assert_array_equal(together, draw(jax.random.PRNGKey(5), weights))
 
 
+@pytest.mark.parametrize("generator", ["rbg", "philox2x32"])  # keys of four words, and of one
+def test_keys_of_other_generators_give_independent_rows(generator):
+    keys = (jax.random.key(seed, impl=generator) for seed in (0, 1))
+    first, second = (np.asarray(multinomial(key, np.ones((500, 3)))) for key in keys)
+    assert p_value(3 * first + second, np.ones(9)) > SIGNIFICANCE
+
+
 @pytest.mark.parametrize(("replacement", "sharded"), [(True, "rows"), (False, "keys")])
 def test_long_rows_under_shard_map(replacement, sharded):
     """The state of each loop has to vary over the devices whether the key or the rows do."""
@@ -248,13 +280,19 @@ def test_memory_is_linear_in_draws_plus_classes(replacement):
     assert memory.temp_size_in_bytes < 10**6
 
 
+def test_a_few_distinct_draws_need_no_copy_of_the_rows():
+    draw = jax.jit(lambda weights: multinomial(key(), weights, 8, replacement=False))
+    rows = jax.ShapeDtypeStruct((8, 50257), np.float32)
+    assert draw.lower(rows).compile().memory_analysis().temp_size_in_bytes < 2 * rows.size
+
+
 def test_an_export_takes_the_algorithm_that_suits_each_size():
     def draw(weights, like):
         return multinomial(key(), weights, like.shape[0])
 
     specs = jax.export.symbolic_args_specs((np.ones(1, np.float32),) * 2, ("k", "n"))
     exported = jax.export.export(jax.jit(draw))(*specs)
-    for size, draws in map(WITH_REPLACEMENT.get, ["fold, choice", "two folds"]):
+    for size, draws in map(WITH_REPLACEMENT.get, ["one fold", "two folds"]):
         row, places = spread_out(RATIOS.astype(np.float32), size)
         assert (
             p_value(rank_in(places, exported.call(row, np.ones(draws, np.float32))), RATIOS)
