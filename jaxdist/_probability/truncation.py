@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxdist._exponents import bits_of
 from jaxdist._probability.folds import add, members
+from jaxdist._probability.indexing import computed_once
 from jaxdist._probability.rows import Normalized, rowwise
 from jaxdist._probability.weights import impossible, weigher
 
@@ -24,7 +25,9 @@ def truncate(
     weights = weigher(rows.peak, rows.from_logits)(lax.stop_gradient(entries))
     if top_p is not None:
         top_p = lax.stop_gradient(top_p).astype(weights.dtype)
-        entries = jnp.where(_in_nucleus(weights, top_p) | (top_p == 1), entries, masked)
+        # Once a byte for each class is stored, the result can take the memory of the weights.
+        kept = computed_once((_in_nucleus(weights, top_p) | (top_p == 1)).astype(np.int8))
+        entries = jnp.where(kept, entries, masked)
         good &= (top_p >= 0) & (top_p <= 1)
     if min_p is not None:
         min_p = min_p.astype(weights.dtype)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import shape_poly
 from jaxdist._dtypes import widen
 from jaxdist._probability.folds import (
     GROUP,
@@ -128,10 +129,12 @@ def _record(state: Progress, group: jax.Array, member: jax.Array, drawn: jax.Arr
     """Add the first draw of each class to the progress of one row."""
     (num_groups,), (num_tries,) = state.taken.shape, drawn.shape
     turn = positions(drawn)
+    narrow = np.int16 if shape_poly.decide(num_tries, "<", 2**15) else np.int32  # halves the tables
 
     def first_turn(slot: jax.Array, num_slots: Dim) -> jax.Array:
-        unseen = jnp.full(num_slots, size_as_index(num_tries))
-        return take_classes(unseen.at[slot].min(turn, **DROP_OUTSIDE), slot)
+        unseen = jnp.full(num_slots, np.iinfo(narrow).max, narrow)
+        table = unseen.at[slot].min(turn.astype(narrow), **DROP_OUTSIDE)
+        return take_classes(table, slot).astype(np.int32)
 
     # Naming a group by its first draw makes the table of classes no longer than 16 for each try.
     name = if_at_most(num_groups, num_tries, lambda: group, lambda: first_turn(group, num_groups))

@@ -180,6 +180,13 @@ def test_more_classes_than_a_float32_uniform_can_reach():
     assert p_value(multinomial(key(), weights, 4000) >> 23, [2, 1]) > SIGNIFICANCE
 
 
+@pytest.mark.usefixtures("optimized")
+def test_more_distinct_draws_than_int16_counts():
+    drawn = np.asarray(multinomial(key(), np.ones(2**20, np.float32), 40_000, replacement=False))
+    assert len(np.unique(drawn)) == 40_000
+    assert p_value(drawn >> 16, np.ones(16)) > SIGNIFICANCE
+
+
 def test_equal_bfloat16_logits_are_drawn_evenly():
     drawn = multinomial(key(), jnp.zeros(1000, jnp.bfloat16), 20_000, from_logits=True)
     assert p_value(drawn, np.ones(1000)) > SIGNIFICANCE
