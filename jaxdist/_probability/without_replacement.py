@@ -137,9 +137,13 @@ def _record(state: Progress, group: jax.Array, member: jax.Array, drawn: jax.Arr
         return take_classes(table, slot).astype(np.int32)
 
     # Naming a group by its first draw makes the table of classes no longer than 16 for each try.
-    name = if_at_most(num_groups, num_tries, lambda: group, lambda: first_turn(group, num_groups))
-    num_slots = GROUP * jax.core.min_dim(num_groups, num_tries)
-    is_new = (first_turn(GROUP * name + member, num_slots) == turn).astype(np.int32)
+    first = if_at_most(
+        num_groups,
+        num_tries,
+        lambda: first_turn(GROUP * group + member, GROUP * num_groups),
+        lambda: first_turn(GROUP * first_turn(group, num_groups) + member, GROUP * num_tries),
+    )
+    is_new = (first == turn).astype(np.int32)
     found = state.found + jnp.cumsum(is_new, dtype=np.int32)
     return Progress(
         jnp.where(_is_finished(state), state.found, jnp.where(group[:1] < 0, FAILED, found[-1:])),
