@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -38,8 +38,8 @@ def with_transpose(
     `fn` must be linear in `x`, and no function may close over traced arrays. The transpose is a
     shortcut: JAX must be able to derive its own, and does where `x` is shared by a `vmap`.
 
-    A CPU runs `on_cpu` in place of `transpose`; it is never differentiated. Its keyword `alone`
-    says that the program is for one device and for fixed sizes.
+    A CPU runs `on_cpu` in place of `transpose`, except for derivatives in `fixed`. Its keyword
+    `alone` says that the program is for one device and for fixed sizes.
     """
     forward, backward = Direction(fn), Direction(transpose, on_cpu)
     return _primitive().bind(x, *fixed, forward=forward, backward=backward)
@@ -77,13 +77,19 @@ def _map_on_cpu(fn: Function, axes: tuple, *args: jax.Array, alone: bool) -> jax
 
 
 def _jvp(args: Sequence, tangents: Sequence, *, forward: Direction, backward: Direction) -> Any:
-    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    apply = partial(_primitive().bind, forward=forward, backward=backward)
+    moving = [i for i in range(1, len(args)) if not isinstance(tangents[i], ad.Zero)]
 
     def of_moving(*values: jax.Array) -> jax.Array:
         moved = dict(zip(moving, values, strict=True))
         return forward.plain(*(moved.get(i, arg) for i, arg in enumerate(args)))
 
-    return jax.jvp(of_moving, [args[i] for i in moving], [tangents[i] for i in moving])
+    terms = [] if isinstance(tangents[0], ad.Zero) else [apply(tangents[0], *args[1:])]
+    if moving:
+        _, change = jax.jvp(of_moving, [args[i] for i in moving], [tangents[i] for i in moving])
+        terms.append(change)
+    result = apply(*args)
+    return result, reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
 
 
 def _transpose(
@@ -96,12 +102,15 @@ def _transpose(
 
 
 def _batch(args: Sequence, axes: Sequence, *, forward: Direction, backward: Direction) -> Any:
-    if axes[0] is None:  # a mapped transpose would hold one gradient per element of the batch
-        return jax.vmap(forward.plain, tuple(axes))(*args), 0
     args = [x if i is None else jnp.moveaxis(x, i, 0) for x, i in zip(args, axes, strict=True)]
     leading = tuple(None if axis is None else 0 for axis in axes)
-    forward, backward = forward.mapped(leading), backward.mapped(leading)
-    return _primitive().bind(*args, forward=forward, backward=backward), 0
+    forward, each = forward.mapped(leading), backward.mapped((0, *leading[1:]))
+    if axes[0] is not None:
+        return _primitive().bind(*args, forward=forward, backward=each), 0
+    if not forward.on_cpu:  # JAX's own transpose does not hold one gradient for each element
+        return forward.plain(*args), 0
+    summed = Direction(lambda *args: each.plain(*args).sum(0))
+    return _primitive().bind(*args, forward=forward, backward=summed), 0
 
 
 @cache

@@ -1,6 +1,6 @@
 """Loops that take a long axis in parts, so that their temporaries stay in a CPU's cache.
 
-They have no reverse derivative, and they would gather a sharded axis.
+Being `while` loops, they have no reverse derivative. XLA may gather the axis if it is sharded.
 """
 
 import math

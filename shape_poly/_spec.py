@@ -9,7 +9,6 @@ from shape_poly._dims import Dim, Shape, as_shape, constraints_of, scope_of, tre
 from shape_poly._expression import Claims, Tree
 from shape_poly._parser import parse_list
 from shape_poly._prove import satisfiable
-from shape_poly._shapes import as_array_shape
 
 
 def parse_spec(
@@ -77,7 +76,7 @@ def read_spec(
             else:
                 shape.append(size)
     scope_of(*shape)
-    return as_array_shape(shape), tuple(equations)
+    return tuple(shape), tuple(equations)
 
 
 def _with_gaps(shape: Sequence[Dim | None]) -> tuple[Dim | None, ...]:

@@ -20,7 +20,7 @@ MOST_UNROLLED_TAPS = 8  # more take seconds to compile
 
 Place = int | jax.Array  # along one axis of the block
 Tap = Sequence[Place]  # x first
-Arrays = Sequence[jax.Array]  # one for each axis, x first
+Arrays = Sequence[jax.Array]  # where there is one for each axis, x comes first
 
 
 class Sampling(NamedTuple):
@@ -65,6 +65,11 @@ class Footprint:
     def weight(self, tap: Tap) -> jax.Array:
         """Return the tap's weight, `(N,)`."""
         return _weight(self._profiles, self._lengths, tap)
+
+    def pixels_and_weights(self, image: jax.Array, taps: Sequence[Tap]) -> tuple[Arrays, Arrays]:
+        """Return each tap's `(N, C)` pixel and `(N, 1)` weight, in the dtype of the points."""
+        pixels = [self.read(image, tap, self.background.dtype) for tap in taps]
+        return pixels, [self.weight(tap)[:, None] for tap in taps]
 
     def slopes(self) -> Callable[[Tap], Arrays]:
         """Return the function that gives the derivative of a tap's weight in each coordinate."""

@@ -187,6 +187,9 @@ def _sample_batch(function: str, image: jax.Array, grid: jax.Array, how: Samplin
     def run(image: jax.Array, grid: jax.Array) -> jax.Array:
         if image.ndim > d + 1:
             return jax.vmap(run)(image, grid)
+        if shape_poly.symbolic_equal_dim(math.prod(out) * image.shape[-1], 0):
+            # `jnp.where` drops the batch axis of an empty array, and that breaks `custom_jvp`.
+            return jnp.zeros_like(grid, dtype, (*out, image.shape[-1]))
         # An image without pixels is all padding.
         missing = [(0, max_dim(size, 1) - size, 0) for size in spatial]
         image = lax.pad(image, image.dtype.type(0), [*missing, (0, 0, 0)])

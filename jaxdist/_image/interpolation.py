@@ -63,8 +63,7 @@ def _blend(image: jax.Array, points: jax.Array, how: Sampling) -> jax.Array:
     footprint = Footprint(points, image.shape[:-1], how)
 
     def blend(taps: Sequence[Tap]) -> jax.Array:
-        pixels = [footprint.read(image, tap, points.dtype) for tap in taps]
-        weights = [footprint.weight(tap)[:, None] for tap in taps]
+        pixels, weights = footprint.pixels_and_weights(image, taps)
         return reduce(lax.add, map(masked_product, weights, pixels))
 
     shape = (points.shape[0], image.shape[-1])
@@ -75,21 +74,15 @@ def _dot(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
     return reduce(lax.add, map(jnp.multiply, left, right))
 
 
-def _slopes(image: jax.Array, footprint: Footprint, taps: Sequence[Tap]) -> list[jax.Array]:
-    """Return, for each coordinate, the `(N, C)` derivative of what these taps add to a sample."""
-    weights = [footprint.weight(tap)[:, None] for tap in taps]
-    pixels = [footprint.read(image, tap, weights[0].dtype) for tap in taps]
-    pixels = list(map(tamed, pixels, weights))
-    by_coordinate = zip(*map(footprint.slopes(), taps), strict=True)
-    return [_dot((slope[:, None] for slope in slopes), pixels) for slopes in by_coordinate]
-
-
 @partial(jax.jit, static_argnames="how")
 def _push_points(move: jax.Array, image: jax.Array, points: jax.Array, how: Sampling) -> jax.Array:
     footprint = Footprint(points, image.shape[:-1], how)
+    slopes, moves = footprint.slopes(), jnp.unstack(move, axis=1)
 
     def change(taps: Sequence[Tap]) -> jax.Array:
-        return _dot(_slopes(image, footprint, taps), jnp.split(move, move.shape[1], axis=1))
+        pixels, weights = footprint.pixels_and_weights(image, taps)
+        rates = [_dot(slopes(tap), moves)[:, None] for tap in taps]
+        return _dot(rates, map(tamed, pixels, weights))
 
     return footprint.sum(change, jnp.zeros_like(move, shape=(move.shape[0], image.shape[-1])))
 
@@ -101,9 +94,14 @@ def _pull_to_points(
     # Or XLA would share the gathers with the forward pass, and store them all.
     image, points = lax.optimization_barrier((image, points))
     footprint = Footprint(points, image.shape[:-1], how)
+    slopes = footprint.slopes()
 
     def gradient(taps: Sequence[Tap]) -> jax.Array:
-        terms = [slope * tamed(cotangent, slope) for slope in _slopes(image, footprint, taps)]
+        pixels, weights = footprint.pixels_and_weights(image, taps)
+        felt = tamed(cotangent, reduce(lax.add, map(jnp.abs, weights)))
+        products = [pixel * felt for pixel in map(tamed, pixels, weights)]
+        by_coordinate = zip(*map(slopes, taps), strict=True)
+        terms = [_dot((slope[:, None] for slope in axis), products) for axis in by_coordinate]
         columns = [column[:, None] for column in _channel_sums(terms)]
         # Selected, because XLA would store each column before it concatenates them.
         return lax.select_n(*jnp.broadcast_arrays(jnp.arange(len(columns))[None], *columns))

@@ -22,7 +22,7 @@ from shape_poly import Dim, dimension_as_value
 # it. Beyond, the constant would be slow to compile, so the program makes the table itself.
 LONGEST_CONSTANT = 2**18
 # Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
-LARGEST_CACHED = 2**23
+LARGEST_STORED = 2**23
 SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
 
 
@@ -41,16 +41,14 @@ class _Pass:
     """A step in one direction, with its table."""
 
     def __init__(self, step: Step, transposed: bool, dtype: np.dtype, vectorised: jax.Array):
-        self.axis, self.shrinks, self._vectorised = (
-            step.axis,
-            step.shrinks != transposed,
-            vectorised,
-        )
+        self.axis, self._vectorised = step.axis, vectorised
+        self.shrinks = step.shrinks != transposed
         old, self.size = (step.n_out, step.n_in) if transposed else (step.n_in, step.n_out)
         change = dimension_as_value(self.size - old)
         self.needed = change < 0 if self.shrinks else change > 0
         self._scale = _count([self.size]) / _count([old])
         taps = _taps(step, dtype)
+        # The table is a matrix, or for a pass that only copies, the pixel of each output.
         copies = taps.weights is None and not transposed
         self.table = taps.pixels[0] if copies else _matrix(taps, step, transposed, dtype)
 
@@ -72,16 +70,15 @@ class _Pass:
         axis, needed, table = x.ndim + self.axis, self.needed, self.table
         if isinstance(table, band.Band):
             apply = partial(band.multiply, table, axis=axis)
-            needed &= self.may_fuse(_count(x.shape) > LARGEST_CACHED) | opaque_true()
+            # A branch that XLA cannot see through makes it store `x`.
+            needed &= self.may_fuse(_count(x.shape) > LARGEST_STORED) | opaque_true()
         else:
             if isinstance(table, jax.Array):  # or XLA computes them anew for every row
                 table = isolated(jnp.copy, table)
             apply = partial(band.take, indices=table, axis=axis)
             dtype = x.dtype  # a copy needs no wider type in between
-        skip = partial(fit, shape=self.shape_after(x.shape))
-        return lax.cond(
-            needed, lambda x: apply(x).astype(dtype), lambda x: skip(x).astype(dtype), x
-        )
+        shape = self.shape_after(x.shape)
+        return lax.cond(needed, lambda: apply(x).astype(dtype), lambda: fit(x, shape).astype(dtype))
 
 
 def run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
@@ -90,7 +87,7 @@ def run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: boo
     vectorised = _count(untouched) >= SHORTEST_VECTORISED
     passes = [_Pass(step, transposed, working_dtype(dtype), vectorised) for step in steps]
     shrinking = [one for one in passes if one.shrinks]
-    if len(shrinking) < 2 or not isinstance(shrinking[0].table, band.Band):
+    if len(shrinking) < 2 or not all(isinstance(one.table, band.Band) for one in shrinking):
         return _chain(x, passes, dtype)
     growing = passes[len(shrinking) :]
     x = _shrink(x, shrinking, working_dtype(dtype) if growing else dtype)
@@ -113,10 +110,10 @@ def _shrink(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array
     """Chain the passes: on a CPU in strips, if what the first one stores would be large."""
     first, second = passes[:2]
     between, whole = first.shape_after(x.shape), partial(_chain, passes=passes, dtype=dtype)
-    if all(isinstance(size, int) for size in between) and math.prod(between) <= LARGEST_CACHED:
+    if all(isinstance(size, int) for size in between) and math.prod(between) <= LARGEST_STORED:
         return whole(x)
     stores = first.needed & second.needed & ~second.may_fuse(input_is_large=False)
-    is_large = stores & (_count(between) > LARGEST_CACHED)
+    is_large = stores & (_count(between) > LARGEST_STORED)
     in_strips = lax.platform_dependent(is_large, cpu=jnp.asarray, default=jnp.zeros_like)
     return lax.cond(in_strips, partial(_chain_in_strips, passes=passes, dtype=dtype), whole, x)
 

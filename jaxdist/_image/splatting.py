@@ -42,7 +42,7 @@ def splat_on_cpu(
     """Return what `splat` does, with small temporaries. It has no derivative."""
     count, channels = values.shape
     width = channels + channels % 4 // 3  # XLA adds four channels at once, but three one by one
-    # Unless it is alone, a batch of unknown size shares the cache.
+    # Alone, we get about one image at a time. Otherwise a part is taken from the whole batch.
     size = cached_part(count, width + 1) if alone else small_part(count)
 
     def weigh(rows: jax.Array, weight: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -54,8 +54,9 @@ def splat_on_cpu(
 
     def add_part(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
         part, at = (lax.dynamic_slice_in_dim(x, start, size) for x in (values, points))
-        at = jnp.where(jnp.arange(size)[:, None] < overlap, jnp.nan, at)  # NaN has no weight
-        # The branch keeps the slices from fusing with the arithmetic, which would lose its vectors.
+        # `Footprint` gives a NaN point no weight, so none counts twice.
+        at = jnp.where(jnp.arange(size)[:, None] < overlap, jnp.nan, at)
+        # As `isolated`, but both branches leave `total` in its place.
         return lax.cond(opaque_true(), add, lambda total, *_: total, total, part, at)
 
     total = jnp.zeros_like(points, shape=(math.prod(spatial), width))

@@ -303,3 +303,28 @@ def test_grid_gradient_sums_over_many_channels(channels):
     image = np.random.default_rng(0).integers(-9, 9, (3, channels)).astype(np.float32)
     slopes = jax.jit(jax.grad(total, argnums=1))(image, np.float32([[0.5], [1.25]]))
     assert slopes[:, 0].tolist() == np.diff(image.sum(1)).tolist()
+
+
+def test_only_a_point_without_weight_hides_a_nan_cotangent():
+    points = np.float32([[-1], [0.5]])  # the first has a slope, the second has none
+    _, pullback = jax.vjp(lambda x: grid_sample([[2.0], [2.0]], x, units="pixels"), points)
+    np.testing.assert_array_equal(*pullback(np.full((2, 1), np.nan, np.float32)), [[0], [np.nan]])
+
+
+def test_a_small_cotangent_keeps_the_slopes_of_a_huge_image_finite():
+    def value(x):
+        return grid_sample(np.full((512, 1), 2.0**123, np.float32), x).sum() * 2.0**-40
+
+    assert jax.grad(value)(np.float32([[0.3]])) == 0
+
+
+def test_gradient_of_a_batch_without_points():
+    image, points = np.ones((3, 4, 2), np.float32), np.ones((3, 0, 1), np.float32)
+    in_image, in_points = jax.grad(total, (0, 1))(image, points)
+    assert (in_image.tolist(), in_points.shape) == ((0 * image).tolist(), points.shape)
+
+
+def test_a_cotangent_shared_by_a_vmap_still_takes_the_points_in_parts():
+    image, points = np.ones((8, 9, 32), np.float32), np.ones((8, 2**17, 1), np.float32)
+    compiled = jax.jit(jax.vmap(jax.grad(total))).lower(image, points).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 8 * points.nbytes

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 from tests.op_table.row import KEY, SizesOnly
-from tests.promises.support import assert_close, draw_args, each_op, is_float
+from tests.promises.support import (
+    assert_close,
+    draw_args,
+    each_op,
+    gradient_positions,
+    is_float,
+    value_and_pullback,
+)
 
 
 def widened(array):
@@ -34,3 +41,13 @@ def test_empty_axes_continue_the_shapes_of_sizes_two_and_one(op):
         result = op.fn(*draw_args(op, **{variable: 0}))
         assert result.shape == tuple(2 * a - b for a, b in zip(one.shape, two.shape, strict=True))
         assert result.dtype == one.dtype
+
+
+@each_op(lambda op: op.may_be_empty)
+def test_empty_axes_have_gradients_under_vmap(op):
+    positions = gradient_positions(op)
+    for variable in op.may_be_empty:
+        args = [np.stack([x, x]) for x in draw_args(op, **{variable: 0})]
+        result, *gradients = jax.eval_shape(value_and_pullback(jax.vmap(op.fn), positions), *args)
+        assert len(result) == 2
+        assert [x.shape for x in gradients] == [args[i].shape for i in positions]

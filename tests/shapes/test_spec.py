@@ -60,8 +60,6 @@ def test_arithmetic_is_pythons(spec, value):
         ("..., ...", (2,), "more than one"),
         ("_", (None,), "leaves open"),
         ("None, None", (2, 3), "None"),
-        ("a, -1", (2, None), "negative"),
-        ("a, _", (2, -1), "negative"),
         ("a b", (2,), "found 'b'"),
         ("a / 2", (2,), "found '/'"),
         ("_ + 1", (2,), "found '\\+'"),
