@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import shape_poly
-from jaxdist._checks import ArrayLike, as_array, as_axes, as_flag, known_true
+from jaxdist._checks import ArrayLike, as_array, as_axes, as_flag, is_empty, known_true
 from jaxdist._dtypes import floating_dtype, working_dtype
 from jaxdist._scaled_mean import Axes, Pair, Triple, scaled_mean
 from jaxdist._sharding import broadcast_spec, partitioned, spec_of
@@ -116,9 +116,13 @@ def _average(
     repeats = [a.shape[axis] for axis in axes if axis in others]
 
     def run(a: jax.Array, weights: jax.Array) -> Triple:
-        weights = weights.astype(inner)
-        copies = math.prod(jnp.asarray(size).astype(inner) for size in repeats)
-        mean, mantissa, _ = scaled_mean(a.astype(inner), weights, jnp.asarray(copies, inner), axes)
+        a, weights = a.astype(inner), weights.astype(inner)
+        copies = jnp.asarray(math.prod(jnp.asarray(size).astype(inner) for size in repeats), inner)
+        if is_empty(a.shape):
+            mantissa = a.sum(axes, keepdims=True)
+            mean = mantissa + jnp.nan
+        else:
+            mean, mantissa, _ = scaled_mean(a, weights, copies, axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)
         weightless = jnp.broadcast_to(mantissa == 0, mean.shape)
         return mean.astype(dtype), total.astype(dtype), weightless

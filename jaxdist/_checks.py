@@ -177,6 +177,14 @@ def broadcast_shape(function: str, **shapes: tuple[Dim, ...]) -> tuple[Dim, ...]
         ) from error
 
 
+def is_empty(shape: Sequence[Dim]) -> bool:
+    """Return whether a shape has a fixed size of 0.
+
+    Keep such arrays from `custom_jvp`: under `vmap`, `jnp.where` loses track of their batch axis.
+    """
+    return any(isinstance(size, int) and size == 0 for size in shape)
+
+
 def known_true(flag: jax.Array) -> bool:
     """Return whether the scalar `flag` is concrete and true.
 

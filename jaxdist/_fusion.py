@@ -17,3 +17,11 @@ def isolated(fn: Callable[..., jax.Array], *args: Any) -> jax.Array:
     """Return `fn(*args)`, with the arguments and the result stored in memory on a CPU."""
     fn = jax.jit(fn)  # traced once
     return lax.cond(opaque_true(), fn, lambda *args: jnp.zeros_like(fn(*args)), *args)
+
+
+def computed_once(x: jax.Array) -> jax.Array:
+    """Return the integers `x`, and keep XLA from computing them again wherever they are read.
+
+    It repeats any chain of cheap operations, but never a division.
+    """
+    return lax.div(x, (x | 1) & 1)

@@ -10,7 +10,7 @@ from jax import lax
 from jax.core import max_dim
 
 import shape_poly
-from jaxdist._checks import ArrayLike, as_array, as_choice, as_flag, as_shape
+from jaxdist._checks import ArrayLike, as_array, as_choice, as_flag, as_shape, is_empty
 from jaxdist._dtypes import floating_dtype, promoted_dtype, working_dtype
 from jaxdist._image.footprint import WIDTHS, Sampling
 from jaxdist._image.interpolation import sample
@@ -187,8 +187,7 @@ def _sample_batch(function: str, image: jax.Array, grid: jax.Array, how: Samplin
     def run(image: jax.Array, grid: jax.Array) -> jax.Array:
         if image.ndim > d + 1:
             return jax.vmap(run)(image, grid)
-        if shape_poly.symbolic_equal_dim(math.prod(out) * image.shape[-1], 0):
-            # `jnp.where` drops the batch axis of an empty array, and that breaks `custom_jvp`.
+        if is_empty((*out, image.shape[-1])):
             return jnp.zeros_like(grid, dtype, (*out, image.shape[-1]))
         # An image without pixels is all padding.
         missing = [(0, max_dim(size, 1) - size, 0) for size in spatial]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import shape_poly
-from jaxdist._checks import ArrayLike, as_array, as_int
+from jaxdist._checks import ArrayLike, as_array, as_int, is_empty
 from jaxdist._dtypes import floating_dtype, working_dtype
 from jaxdist._exponents import scaled_to_unit
 from jaxdist._image.neighborhood import Neighborhood
@@ -176,6 +176,8 @@ def _normalize(
 ) -> jax.Array:
     dtype = floating_dtype(image)
     inner = working_dtype(dtype)
+    if is_empty(image.shape):
+        return image.astype(dtype)
 
     def run(x: jax.Array, kernel: jax.Array | None, cutoff: tuple | None) -> jax.Array:
         if kernel is None:

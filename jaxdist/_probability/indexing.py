@@ -41,14 +41,6 @@ def positions(like: jax.Array, dtype: jax.typing.DTypeLike = np.int32) -> jax.Ar
     return lax.broadcasted_iota(dtype, (1,) * (like.ndim - 1) + like.shape[-1:], like.ndim - 1)
 
 
-def computed_once(x: jax.Array) -> jax.Array:
-    """Return the integers `x`, and keep XLA from computing them again wherever they are read.
-
-    It repeats any chain of cheap operations, also past a barrier, but never a division.
-    """
-    return lax.div(x, (x | 1) & 1)
-
-
 def take_classes(rows: jax.Array, index: jax.Array) -> jax.Array:
     """Index along the last axis, at the nearest class where `index` is out of range."""
     return jnp.take_along_axis(rows, index, -1, mode="clip", wrap_negative_indices=False)

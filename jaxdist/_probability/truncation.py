@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxdist._exponents import bits_of
+from jaxdist._fusion import computed_once
 from jaxdist._probability.folds import add, members
-from jaxdist._probability.indexing import computed_once
 from jaxdist._probability.rows import Normalized, rowwise
 from jaxdist._probability.weights import impossible, weigher
 

@@ -15,14 +15,9 @@ import numpy as np
 from jax import lax
 
 from jaxdist._dtypes import widen
+from jaxdist._fusion import computed_once
 from jaxdist._probability.folds import GROUP, add, count_groups, members, pad, take_groups
-from jaxdist._probability.indexing import (
-    computed_once,
-    count_passed,
-    if_at_most,
-    positions,
-    size_as_index,
-)
+from jaxdist._probability.indexing import count_passed, if_at_most, positions, size_as_index
 from jaxdist._probability.noise import random_bits
 from jaxdist._probability.weights import impossible, is_good_total, is_negative, weigher
 from jaxdist._second_pass import redo_unless
