@@ -228,6 +228,7 @@ class Categorical:
         return sample(as_key(function, key), self._rows, _as_sample_shape(function, sample_shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Stored pickles name `_unflatten` and this module, so both keep their names.
         return _unflatten, (self._rows.from_logits, [self._rows.entries])
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:

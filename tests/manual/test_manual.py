@@ -18,6 +18,7 @@ PAGES = [
 ]
 # The others are modules that these import or start.
 SCRIPTS = [path for path in sorted(ROOT.glob("examples/*.py")) if '"--out"' in path.read_text()]
+SCRIPTS.remove(ROOT / "examples" / "data_parallel.py")  # tests/test_devices.py runs it
 
 
 def each(paths):

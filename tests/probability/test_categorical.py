@@ -327,6 +327,12 @@ def test_is_immutable_and_can_be_copied_and_serialized():
         assert twin.probs.tolist() == [0.25, 0.75]
 
 
+def test_the_name_and_arguments_that_pickles_store_still_load():
+    weights = b"cjax.numpy\narray\n((F1\nF3\nltR"
+    stored = b"cjaxdist._probability.categorical\n_unflatten\n(I00\n(" + weights + b"ltR."
+    assert pickle.loads(stored).probs.tolist() == [0.25, 0.75]
+
+
 def test_repr():
     distribution = of_logits(np.zeros((2, 3), np.float16))
     assert (
