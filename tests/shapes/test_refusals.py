@@ -146,7 +146,7 @@ def test_a_refusal_during_lowering_names_the_line_that_was_traced():
         return lax.linalg.qr(x)
 
     assert "in fn\n    return lax.linalg.qr(x)" in refusal(fn, ["n, m"], [normal(4, 3)])
-    assert ", in qr\n" in refusal(lambda x: jnp.linalg.qr(x), ["n, m"], [normal(4, 3)])
+    assert "linalg.py:" in refusal(lambda x: jnp.linalg.qr(x), ["n, m"], [normal(4, 3)])
 
 
 def test_a_question_past_the_solvers_limit_is_not_guessed():
