@@ -1,7 +1,7 @@
 """Running a resize or its transpose: one pass over the array for each axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -52,11 +52,6 @@ class _Pass:
         copies = taps.weights is None and not transposed
         self.table = taps.pixels[0] if copies else _matrix(taps, step, transposed, dtype)
 
-    def shape_after(self, shape: Sequence[Dim]) -> tuple[Dim, ...]:
-        sizes = list(shape)
-        sizes[self.axis] = self.size
-        return tuple(sizes)
-
     def may_fuse(self, input_is_large: jax.Array | bool) -> jax.Array:
         """Return whether to compute the input anew for every tap that uses it, as XLA likes to.
 
@@ -77,7 +72,7 @@ class _Pass:
                 table = isolated(jnp.copy, table)
             apply = partial(band.take, indices=table, axis=axis)
             dtype = x.dtype  # a copy needs no wider type in between
-        shape = self.shape_after(x.shape)
+        shape = with_sizes(x.shape, {self.axis: self.size})
         return lax.cond(needed, lambda: apply(x).astype(dtype), lambda: fit(x, shape).astype(dtype))
 
 
@@ -92,6 +87,11 @@ def run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: boo
     growing = passes[len(shrinking) :]
     x = _shrink(x, shrinking, working_dtype(dtype) if growing else dtype)
     return _chain(x, growing, dtype)
+
+
+def with_sizes(shape: Sequence[Dim], sizes: Mapping[int, Dim]) -> tuple[Dim, ...]:
+    """Return `shape` with new sizes on some axes, which count from the end."""
+    return tuple(sizes.get(axis, shape[axis]) for axis in range(-len(shape), 0))
 
 
 def fit(x: jax.Array, shape: Sequence[Dim]) -> jax.Array:
@@ -109,7 +109,8 @@ def _chain(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
 def _shrink(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
     """Chain the passes: on a CPU in strips, if what the first one stores would be large."""
     first, second = passes[:2]
-    between, whole = first.shape_after(x.shape), partial(_chain, passes=passes, dtype=dtype)
+    between = with_sizes(x.shape, {first.axis: first.size})
+    whole = partial(_chain, passes=passes, dtype=dtype)
     if all(isinstance(size, int) for size in between) and math.prod(between) <= LARGEST_STORED:
         return whole(x)
     stores = first.needed & second.needed & ~second.may_fuse(input_is_large=False)
@@ -126,9 +127,7 @@ def _chain_in_strips(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> 
         strip = band.multiply_rows(first.table, x, axis, start, size)
         return lax.dynamic_update_slice_in_dim(total, _chain(strip, rest, dtype), start, axis)
 
-    shape = x.shape
-    for one in passes:
-        shape = one.shape_after(shape)
+    shape = with_sizes(x.shape, {one.axis: one.size for one in passes})
     return in_parts(fill, jnp.zeros_like(x, dtype, shape), first.size, size)
 
 

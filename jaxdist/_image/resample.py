@@ -18,7 +18,7 @@ from jax.core import max_dim, min_dim
 from jax.interpreters import ad
 
 from jaxdist._image.coordinates import Placement
-from jaxdist._image.passes import Step, fit, run
+from jaxdist._image.passes import Step, fit, run, with_sizes
 from jaxdist._image.taps import Rule
 from jaxdist._primitive import define
 from shape_poly import Dim, decide, symbolic_equal_dim
@@ -51,10 +51,8 @@ def resample(
 
 
 def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> Any:
-    shape = list(x.shape)
-    for step in steps:
-        shape[step.axis] = step.n_in if transposed else step.n_out
-    return x.update(shape=tuple(shape), dtype=dtype, weak_type=False)
+    sizes = {step.axis: step.n_in if transposed else step.n_out for step in steps}
+    return x.update(shape=with_sizes(x.shape, sizes), dtype=dtype, weak_type=False)
 
 
 def _transpose(
