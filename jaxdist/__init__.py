@@ -2,19 +2,19 @@
 
 from jax.scipy.special import digamma, erf, erfinv, gammaln
 
-from jaxdist._average import average
-from jaxdist._conv import conv, conv_transpose
-from jaxdist._image.grid_sample import affine_grid, bilinear_sampler, grid_sample
-from jaxdist._image.normalization import (
+from jaxdist._arithmetic.average import average
+from jaxdist._arithmetic.rounding import floor, floor_divide, floor_mod
+from jaxdist._categorical.api import Categorical
+from jaxdist._categorical.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
+from jaxdist._conv.api import conv, conv_transpose
+from jaxdist._normalization.api import (
     contrastive_normalization,
     divisive_normalization,
     subtractive_normalization,
 )
-from jaxdist._image.resize import resize
-from jaxdist._probability.categorical import Categorical
-from jaxdist._probability.sampling import multinomial
-from jaxdist._probability.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
-from jaxdist._rounding import floor, floor_divide, floor_mod
+from jaxdist._resize.api import resize
+from jaxdist._sampling.api import multinomial
+from jaxdist._warp.api import affine_grid, bilinear_sampler, grid_sample
 
 __all__ = [
     "Categorical",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxdist import resize
-from jaxdist._image.coordinates import LONGEST_AXIS, half_pixel
+from jaxdist._resize.coordinates import LONGEST_AXIS, half_pixel
 from tests.image.record_resize import noise
 from tests.image.resize_libraries import Options
 

@@ -1,0 +1,174 @@
+"""Floor, and the quotient and remainder that go with it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+import shape_poly
+from jaxdist._core.checks import ArrayLike, as_array, as_choice, broadcast_shape, describe
+from jaxdist._core.dtypes import is_floating, promoted_dtype, working_dtype
+from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
+
+Division = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def floor(x: ArrayLike, *, gradient: str = "zero") -> jax.Array:
+    """Round down, with a choice of gradient.
+
+    Args:
+        x: Floating-point values.
+        gradient: `"zero"` is the true derivative. `"straight_through"` differentiates as if the
+            op were the identity, so that what comes before a quantiser can learn.
+
+    Returns:
+        The largest whole numbers not above `x`, in the dtype of `x`.
+
+    Examples:
+        >>> import jax, jaxdist
+        >>> jaxdist.floor([-1.5, 2.5]).tolist()
+        [-2.0, 2.0]
+        >>> float(jax.grad(lambda x: jaxdist.floor(x, gradient="straight_through"))(2.5))
+        1.0
+    """
+    x = as_array("floor", "x", x)
+    if not is_floating(x.dtype):
+        raise TypeError(
+            f"floor: `x` must be floating-point, got dtype {x.dtype}. "
+            "Integers are their own floor: use them as they are, or convert them to floats."
+        )
+    return _FLOORS[as_choice("floor", "gradient", gradient, _FLOORS)](x)
+
+
+def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
+    """Divide and round down, as Python's `x // y` does.
+
+    The sign of a zero result is Python's too. A zero divisor gives what NumPy gives: 0 for
+    integers, and an infinity or NaN for floats. The derivative is zero.
+
+    Args:
+        x: The dividend.
+        y: The divisor, which broadcasts against `x`.
+
+    Examples:
+        >>> import jaxdist
+        >>> jaxdist.floor_divide([7, -7, 7], [2, 2, 0]).tolist()
+        [3, -4, 0]
+    """
+    return _divide("floor_divide", _quotient, x, y)
+
+
+def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
+    """Return the remainder that has the sign of the divisor, as Python's `x % y` does.
+
+    A zero remainder has the divisor's sign too. A zero divisor gives what NumPy gives: 0 for
+    integers and NaN for floats. The derivative is 1 in `x` and `-(x // y)` in `y`.
+
+    Args:
+        x: The dividend.
+        y: The divisor, which broadcasts against `x`.
+
+    Examples:
+        >>> import jaxdist
+        >>> jaxdist.floor_mod([-1.0, -0.25], 1.0).tolist()
+        [0.0, 0.75]
+    """
+    return _divide("floor_mod", _remainder, x, y)
+
+
+@jax.custom_jvp
+def _straight_through_floor(x: jax.Array) -> jax.Array:
+    return lax.floor(x)
+
+
+_straight_through_floor.defjvps(lambda tangent, result, x: tangent)
+_FLOORS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "zero": lax.floor,
+    "straight_through": jax.jit(_straight_through_floor),
+}
+
+
+def _divide(function: str, division: Division, x: ArrayLike, y: ArrayLike) -> jax.Array:
+    first, second = _as_operand(function, "x", x, y), _as_operand(function, "y", y, x)
+    return _divide_arrays(function, division, first, second)
+
+
+def _as_operand(
+    function: str, name: str, value: ArrayLike, other: ArrayLike
+) -> jax.Array | np.ndarray:
+    """Return `value` as an array. A Python integer takes the other operand's dtype."""
+    if type(value) is not int:
+        return as_array(function, name, value)
+    like = int if type(other) is int else as_array(function, "y" if name == "x" else "x", other)
+    dtype = promoted_dtype(like, int)
+    if not (is_floating(dtype) or jnp.iinfo(dtype).min <= value <= jnp.iinfo(dtype).max):
+        raise _misfit(function, name, describe(value), dtype)
+    return np.array(value, dtype)
+
+
+def _misfit(function: str, name: str, given: str, dtype: np.dtype) -> ValueError:
+    return ValueError(
+        f"{function}: `{name}` is {given}, which may not fit the operands' common dtype {dtype}. "
+        "Convert both to one dtype that holds them."
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array) -> jax.Array:
+    shape = broadcast_shape(function, x=x.shape, y=y.shape)
+    dtype = promoted_dtype(x, y, int)
+    if dtype == np.int32 and np.uint32 in (x.dtype, y.dtype):
+        raise _misfit(function, "x" if x.dtype == np.uint32 else "y", "of dtype uint32", dtype)
+    inner = working_dtype(dtype) if is_floating(dtype) else dtype
+
+    def run(*operands: jax.Array) -> jax.Array:
+        promoted = (operand.astype(dtype).astype(inner) for operand in operands)
+        return division(*(shape_poly.broadcast_to(x, shape) for x in promoted)).astype(dtype)
+
+    return partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))
+
+
+def _quotient(x: jax.Array, y: jax.Array) -> jax.Array:
+    if not is_floating(x.dtype):
+        return jnp.where(y == 0, 0, x // y)
+    x, y = lax.stop_gradient((x, y))
+    # XLA turns division by a broadcast into a product with its reciprocal, which rounds twice and
+    # underflows for a huge divisor. It cannot once the divisor depends on the dividend.
+    y = jnp.where(jnp.isnan(x), x, y)
+    truncated = lax.rem(x, y)
+    nearly_whole = (x - truncated) / y - _has_wrong_sign(truncated, y).astype(x.dtype)
+    whole = jnp.floor(nearly_whole)
+    whole = jnp.where(nearly_whole - whole > 0.5, whole + 1, whole)
+    return jnp.where(y == 0, x / y, jnp.copysign(whole, x / y))
+
+
+def _remainder(x: jax.Array, y: jax.Array) -> jax.Array:
+    return _float_remainder(x, y) if is_floating(x.dtype) else jnp.where(y == 0, 0, x % y)
+
+
+@jax.custom_jvp
+def _float_remainder(x: jax.Array, y: jax.Array) -> jax.Array:
+    truncated = lax.rem(x, y)
+    return jnp.copysign(jnp.where(_has_wrong_sign(truncated, y), truncated + y, truncated), y)
+
+
+@partial(_float_remainder.defjvp, symbolic_zeros=True)
+def _float_remainder_jvp(
+    primals: Sequence[jax.Array], tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    x_dot, y_dot = tangents
+    result = _float_remainder(*primals)
+    tangent = jnp.zeros_like(result) if isinstance(x_dot, SymbolicZero) else x_dot
+    if not isinstance(y_dot, SymbolicZero):
+        # JAX's rule for `rem` floors the rounded x / y, which is off by one for 1.0 % 0.1.
+        tangent -= _quotient(*primals) * y_dot
+    return result, tangent
+
+
+def _has_wrong_sign(truncated: jax.Array, y: jax.Array) -> jax.Array:
+    return (truncated != 0) & ((truncated < 0) != (y < 0))

@@ -1,0 +1,270 @@
+"""The categorical distribution: its arguments are checked here and computed on elsewhere."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import jax
+
+import shape_poly
+from jaxdist._categorical import pointwise, summaries
+from jaxdist._categorical.relaxation import relaxed_sample
+from jaxdist._categorical.truncation import truncate
+from jaxdist._core.checks import (
+    ArrayLike,
+    as_array,
+    as_flag,
+    as_key,
+    as_shape,
+    as_size,
+    broadcast_shape,
+    describe,
+    require_values,
+)
+from jaxdist._sampling.api import sample
+from jaxdist._sampling.rows import Rows, as_rows, require_good_values
+from shape_poly import Dim
+
+SampleShape = Dim | Sequence[Dim] | None
+
+
+class Categorical:
+    """A batch of distributions over the classes `0, …, K - 1`.
+
+    It is an immutable pytree, so it passes through `jit`, `vmap` and `scan`. A masked class (a
+    logit of `-inf` or a probability of 0) leaves values and derivatives finite. Floating results
+    have the dtype of the parameter, and classes are `int32`.
+
+    Args:
+        logits: Logarithms of weights, of shape `(*batch, K)`.
+        probs: Non-negative weights of that shape. Give one of the two; neither need be normalised.
+
+    Raises:
+        ValueError: If a row has a negative, NaN or infinite weight, or no positive one. When
+            traced, every result for such a row is NaN, or -1 for a class, instead.
+
+    Examples:
+        >>> import jaxdist
+        >>> policy = jaxdist.Categorical(probs=[1, 3, 0])
+        >>> policy.prob([0, 1, 2]).tolist()
+        [0.25, 0.75, 0.0]
+    """
+
+    __slots__ = ("_rows",)
+    _rows: Rows
+
+    def __init__(self, *, logits: ArrayLike | None = None, probs: ArrayLike | None = None) -> None:
+        if (logits is None) == (probs is None):
+            raise ValueError(
+                f"Categorical: got {'neither' if logits is None else 'both'} of `logits` and "
+                "`probs`. Pass exactly one."
+            )
+        name, value = ("logits", logits) if probs is None else ("probs", probs)
+        rows = as_rows("Categorical", name, value, from_logits=probs is None)
+        require_good_values("Categorical", name, rows)
+        object.__setattr__(self, "_rows", rows)
+
+    @property
+    def logits(self) -> jax.Array:
+        """The logarithms of `probs`."""
+        return summaries.log_probs(self._rows)
+
+    @property
+    def probs(self) -> jax.Array:
+        """The probabilities, of shape `(*batch, K)`. Each row sums to 1."""
+        return summaries.probs(self._rows)
+
+    @property
+    def batch_shape(self) -> tuple[Dim, ...]:
+        """The shape of the parameter without its last axis."""
+        return self._rows.entries.shape[:-1]
+
+    @property
+    def num_categories(self) -> Dim:
+        """The number of classes, `K`."""
+        return self._rows.entries.shape[-1]
+
+    def log_prob(self, value: ArrayLike) -> jax.Array:
+        """Return the log-probability of the classes in `value`, which broadcasts against the batch.
+
+        A float is truncated towards zero, and NaN gives NaN. Outside the classes the result is
+        `-inf`, with a gradient of zero. Memory is linear in values plus classes.
+        """
+        return pointwise.log_prob(self._rows, self._per_row("log_prob", "value", value))
+
+    def prob(self, value: ArrayLike) -> jax.Array:
+        """Return the probability of the classes in `value`, read as in `log_prob`."""
+        return pointwise.prob(self._rows, self._per_row("prob", "value", value))
+
+    def cdf(self, value: ArrayLike) -> jax.Array:
+        """Return `P(X ≤ value)`, with `value` read as in `log_prob`."""
+        return pointwise.cdf(self._rows, self._per_row("cdf", "value", value))
+
+    def quantile(self, q: ArrayLike) -> jax.Array:
+        """Return the first unmasked class whose `cdf` reaches `q`, which is from 0 to 1."""
+        return pointwise.quantile(self._rows, self._fraction("quantile", "q", q))
+
+    def entropy(self) -> jax.Array:
+        """Return `-Σ p log p`, in nats."""
+        return summaries.entropy(self._rows)
+
+    def cross_entropy(self, other: "Categorical") -> jax.Array:
+        """Return `-Σ p log q`, where `q` is `other`. The two batch shapes broadcast."""
+        return summaries.cross_entropy(self._rows, self._comparable("cross_entropy", other))
+
+    def kl_divergence(self, other: "Categorical") -> jax.Array:
+        """Return `Σ p log(p / q)`: infinite if `other`, `q`, masks a class that this does not."""
+        return summaries.kl_divergence(self._rows, self._comparable("kl_divergence", other))
+
+    def mode(self) -> jax.Array:
+        """Return the most likely class, the first if there is a tie."""
+        return summaries.mode(self._rows)
+
+    def mean(self) -> jax.Array:
+        """Return the mean of the class index."""
+        return summaries.mean(self._rows)
+
+    def variance(self) -> jax.Array:
+        """Return the variance of the class index."""
+        return summaries.variance(self._rows)
+
+    def sample(self, key: jax.Array, sample_shape: SampleShape = ()) -> jax.Array:
+        """Return independent draws, of shape `(*sample_shape, *batch_shape)`."""
+        return self._sample("sample", key, sample_shape)
+
+    def sample_and_log_prob(
+        self, key: jax.Array, sample_shape: SampleShape = ()
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return what `sample` returns, and its `log_prob`."""
+        drawn = self._sample("sample_and_log_prob", key, sample_shape)
+        return drawn, pointwise.log_prob(self._rows, drawn)
+
+    def relaxed_sample(
+        self,
+        key: jax.Array,
+        temperature: ArrayLike,
+        sample_shape: SampleShape = (),
+        *,
+        hard: bool = False,
+    ) -> jax.Array:
+        """Return differentiable draws, `softmax((logits + Gumbel noise) / temperature)`.
+
+        Args:
+            key: One PRNG key.
+            temperature: Positive, and broadcasts against the batch. Lower is nearer to one-hot.
+            sample_shape: The result has shape `(*sample_shape, *batch_shape, K)`.
+            hard: If true, the values are one-hot and the gradient is that of the soft draws.
+        """
+        function = "Categorical.relaxed_sample"
+        array = self._per_row("relaxed_sample", "temperature", temperature)
+        require_values(function, "temperature", temperature, array, lambda x: x > 0, "above 0")
+        shape = _as_sample_shape(function, sample_shape)
+        shape += shape_poly.broadcast_shapes(self.batch_shape, array.shape)
+        hard = as_flag(function, "hard", hard)
+        return relaxed_sample(as_key(function, key), self._rows, array, shape, hard)
+
+    def truncate(
+        self,
+        *,
+        top_k: Dim | None = None,
+        top_p: ArrayLike | None = None,
+        min_p: ArrayLike | None = None,
+    ) -> "Categorical":
+        """Return the distribution with its unlikely classes masked.
+
+        The cuts apply in the order below, each to what the one before left, renormalised. Ties at
+        a cut are kept, and so is the most likely class. `top_p` and `min_p` are from 0 to 1, may
+        be traced, and broadcast against the batch.
+
+        Args:
+            top_k: Keep this many of the most likely classes.
+            top_p: Keep the fewest most likely classes whose probabilities add up to this.
+            min_p: Keep the classes at least this many times as likely as the most likely one.
+
+        Examples:
+            >>> import jaxdist
+            >>> jaxdist.Categorical(probs=[6, 1, 2, 1]).truncate(top_p=0.7).probs.tolist()
+            [0.75, 0.0, 0.25, 0.0]
+        """
+        function = "Categorical.truncate"
+        count = None
+        if top_k is not None:
+            top_k = jax.core.min_dim(as_size(function, "top_k", top_k, 1), 2**31 - 1)
+            count = shape_poly.dimension_as_value(top_k)
+        nucleus = None if top_p is None else self._fraction("truncate", "top_p", top_p)
+        floor = None if min_p is None else self._fraction("truncate", "min_p", min_p)
+        if nucleus is not None and floor is not None:
+            broadcast_shape(function, top_p=nucleus.shape, min_p=floor.shape)
+        entries = truncate(self._rows, count, nucleus, floor)
+        return _unflatten(self._rows.from_logits, [entries])
+
+    def _per_row(self, method: str, name: str, value: ArrayLike) -> jax.Array:
+        array = as_array(f"Categorical.{method}", name, value)
+        broadcast_shape(f"Categorical.{method}", **{name: array.shape}, batch=self.batch_shape)
+        return array
+
+    def _fraction(self, method: str, name: str, value: ArrayLike) -> jax.Array:
+        array = self._per_row(method, name, value)
+        function = f"Categorical.{method}"
+        require_values(function, name, value, array, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
+        return array
+
+    def _comparable(self, method: str, other: "Categorical") -> Rows:
+        function = f"Categorical.{method}"
+        if not isinstance(other, Categorical):
+            raise TypeError(
+                f"{function}: `other` is {describe(other)}. "
+                "Pass `Categorical(logits=...)` or `Categorical(probs=...)`."
+            )
+        if not shape_poly.symbolic_equal_dim(self.num_categories, other.num_categories):
+            raise ValueError(
+                f"{function}: `other` has {other.num_categories} classes. "
+                f"Pass a distribution over {self.num_categories} classes, like this one."
+            )
+        broadcast_shape(function, other=other.batch_shape, batch=self.batch_shape)
+        return other._rows
+
+    def _sample(self, method: str, key: jax.Array, sample_shape: SampleShape) -> jax.Array:
+        function = f"Categorical.{method}"
+        return sample(as_key(function, key), self._rows, _as_sample_shape(function, sample_shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Stored pickles name `_unflatten` and this module, so both keep their names.
+        return _unflatten, (self._rows.from_logits, [self._rows.entries])
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"Categorical is immutable. Make a new one to change `{name}`.")
+
+    __delattr__ = __setattr__
+
+    def __repr__(self) -> str:
+        name, entries = "logits" if self._rows.from_logits else "probs", self._rows.entries
+        if not (hasattr(entries, "shape") and hasattr(entries, "dtype") and entries.shape):
+            return f"Categorical({name}={entries!r})"
+        return (
+            f"Categorical({name}={entries.dtype}{list(entries.shape)}, "
+            f"batch_shape={self.batch_shape}, num_categories={self.num_categories})"
+        )
+
+
+def _flatten(distribution: Categorical) -> tuple[list[jax.Array], bool]:
+    return [distribution._rows.entries], distribution._rows.from_logits
+
+
+def _unflatten(from_logits: bool, leaves: Iterable[Any]) -> Categorical:
+    (entries,) = leaves  # unchecked: JAX also passes leaves that are not arrays
+    distribution = object.__new__(Categorical)
+    object.__setattr__(distribution, "_rows", Rows(entries, from_logits))
+    return distribution
+
+
+jax.tree_util.register_pytree_node(Categorical, _flatten, _unflatten)
+jax.export.register_pytree_node_serialization(
+    Categorical,
+    serialized_name="jaxdist.Categorical",
+    serialize_auxdata=lambda from_logits: bytes([from_logits]),
+    deserialize_auxdata=any,
+)
+
+
+def _as_sample_shape(function: str, sample_shape: SampleShape) -> tuple[Dim, ...]:
+    return () if sample_shape is None else as_shape(function, "sample_shape", sample_shape)

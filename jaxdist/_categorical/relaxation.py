@@ -1,0 +1,43 @@
+"""The Gumbel-softmax relaxation of a categorical draw."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxdist._sampling.noise import gumbel, row_keys
+from jaxdist._sampling.rows import Normalized, Rows, rowwise
+from shape_poly import Dim
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def relaxed_sample(
+    key: jax.Array, rows: Rows, temperature: jax.Array, shape: tuple[Dim, ...], hard: bool
+) -> jax.Array:
+    """Return draws of shape `(*shape, classes)`, where the other arguments broadcast to `shape`."""
+
+    @rowwise(per_class=True)
+    def relax(key: jax.Array, rows: Normalized, temperature: jax.Array) -> jax.Array:
+        logits = rows.log_probs(rows.entries)
+        noise = gumbel(key.reshape(()), (*shape, logits.shape[-1]), logits.dtype)
+        scores = logits + noise
+        temperature = temperature.astype(scores.dtype)
+        positive = temperature > 0
+        soft = _softmax(scores, jnp.where(positive, temperature, 1))
+        if hard:
+            winner = jax.nn.one_hot(scores.argmax(-1), scores.shape[-1], dtype=soft.dtype)
+            soft = winner + (soft - lax.stop_gradient(soft))
+        return rows.result(jnp.where(positive, soft, jnp.nan))
+
+    temperature = lax.expand_dims(temperature, range(len(shape) - temperature.ndim))
+    return relax(row_keys(key), rows, temperature)
+
+
+def _softmax(scores: jax.Array, temperature: jax.Array) -> jax.Array:
+    gaps = scores - lax.stop_gradient(scores.max(-1, keepdims=True))
+    # Dividing by a tiny temperature, or a class of no weight, would put 0 * inf in its gradient.
+    sharpness = jnp.exp(-jnp.log(temperature))
+    counted = jnp.exp(gaps * sharpness) > 0
+    weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) * sharpness), 0)
+    return weights / weights.sum(-1, keepdims=True)

@@ -1,0 +1,129 @@
+"""What each library means by each method of resizing."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdist._core import kernels
+from jaxdist._resize import coordinates, taps
+from jaxdist._resize.taps import Rule
+
+
+class Convention(NamedTuple):
+    """A library's methods. A combination that is not listed is one that it lacks."""
+
+    antialias: bool  # the default
+    plain: Mapping[str, Rule]
+    antialiased: Mapping[str, Rule]
+    aligns: Collection[str] = ()  # the methods that take `align_corners`
+    antialiased_corners: coordinates.Placement = coordinates.corners
+    when_growing: Mapping[str, Rule] = {}  # takes over on all axes as soon as one of them grows
+
+
+def _torch_pixels(n_in: int, n_out: int) -> np.ndarray:
+    scale = np.float32(n_in) / np.float32(n_out)
+    return (np.arange(n_out, dtype=np.float32) * scale).astype(int)
+
+
+def _pillow_pixels(n_in: int, n_out: int) -> np.ndarray:
+    strides = np.full(n_out, n_in / n_out)
+    strides[0] /= 2
+    return np.cumsum(strides).astype(int)
+
+
+def _opencv_pixels(n_in: int, n_out: int) -> np.ndarray:
+    return (np.arange(n_out) * (1 / (n_out / n_in))).astype(int)
+
+
+def _tensorflow_pixels(n_in: int, n_out: int) -> np.ndarray:
+    scale = np.float32(n_in) / np.float32(n_out)
+    return ((np.arange(n_out, dtype=np.float32) + 0.5) * scale).astype(int)
+
+
+_KERNELS: dict[str, tuple[taps.Kernel, int]] = {
+    "linear": (kernels.linear, 1),
+    "cubic": (partial(kernels.cubic, coefficient=-0.5), 2),
+    **{
+        f"lanczos{radius}": (partial(kernels.lanczos, radius=radius), radius)
+        for radius in (3, 4, 5)
+    },
+}
+_PLAIN = {name: partial(taps.interpolate, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()}
+_WIDE = {name: partial(taps.antialias, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()}
+_SHARP_CUBIC = partial(
+    taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
+)
+_PILLOW_NEAREST = partial(taps.nearest, picker=_pillow_pixels)
+_TENSORFLOW_NEAREST = partial(taps.nearest, picker=_tensorflow_pixels)
+
+
+def _only(rules: Mapping[str, Rule], *names: str) -> dict[str, Rule]:
+    return {name: rules[name] for name in names}
+
+
+CONVENTIONS = {
+    "jax": Convention(
+        antialias=True,
+        plain={"nearest": taps.nearest, **_PLAIN, "cubic-pytorch": _SHARP_CUBIC, "area": taps.area},
+        antialiased={
+            "nearest": taps.nearest,
+            **_WIDE,
+            "cubic-pytorch": _WIDE["cubic"],
+            "area": taps.area,
+        },
+        aligns=("nearest", *_KERNELS, "cubic-pytorch", "area"),
+    ),
+    "torch": Convention(
+        antialias=False,
+        plain={
+            "nearest": partial(taps.nearest, from_border=True, picker=_torch_pixels),
+            "linear": _PLAIN["linear"],
+            "cubic": _SHARP_CUBIC,
+            "cubic-pytorch": _SHARP_CUBIC,
+            "area": taps.adaptive_pool,
+        },
+        antialiased={
+            **_only(_WIDE, "linear", "cubic", "lanczos3"),
+            "cubic-pytorch": _WIDE["cubic"],
+        },
+        aligns=("linear", "cubic", "cubic-pytorch"),
+        antialiased_corners=coordinates.torch_antialiased_corners,
+    ),
+    "pillow": Convention(
+        antialias=True,
+        plain={"nearest": _PILLOW_NEAREST},
+        antialiased={
+            "nearest": _PILLOW_NEAREST,
+            **_only(_WIDE, "linear", "cubic", "lanczos3"),
+            "area": taps.pillow_box,
+        },
+    ),
+    "opencv": Convention(
+        antialias=False,
+        plain={
+            "nearest": partial(taps.nearest, from_border=True, picker=_opencv_pixels),
+            "linear": _PLAIN["linear"],
+            "cubic": _SHARP_CUBIC,
+            "lanczos4": partial(_PLAIN["lanczos4"], repeat_edge=True),
+            "area": taps.area,
+        },
+        antialiased={"area": taps.area},
+        when_growing={"area": partial(taps.opencv_growing_area, picker=_opencv_pixels)},
+    ),
+    "tensorflow": Convention(
+        antialias=False,
+        plain={
+            "nearest": _TENSORFLOW_NEAREST,
+            **_only(_PLAIN, "linear", "lanczos3", "lanczos5"),
+            "cubic": partial(taps.tensorflow_cubic, kernel=_KERNELS["cubic"][0]),
+            "area": taps.area,
+        },
+        antialiased={
+            "nearest": _TENSORFLOW_NEAREST,
+            **_only(_WIDE, "linear", "cubic", "lanczos3", "lanczos5"),
+            "area": taps.area,
+        },
+    ),
+}

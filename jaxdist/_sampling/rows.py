@@ -1,0 +1,140 @@
+"""Rows of unnormalised weights or logits: checking them, normalising them, and running on them."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+import shape_poly
+from jaxdist._core.checks import as_array, known_true
+from jaxdist._core.dtypes import floating_dtype, is_floating, widen
+from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
+from jaxdist._sampling.folds import row_sum
+from jaxdist._sampling.weights import is_good_total, log_weights, weigher
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    entries: jax.Array  # (*batch, classes)
+    from_logits: bool = field(metadata={"static": True})
+
+
+def as_rows(function: str, name: str, value: object, from_logits: bool) -> Rows:
+    entries = as_array(function, name, value)
+    if entries.ndim == 0 or not shape_poly.decide(entries.shape[-1], ">=", 1):
+        raise ValueError(
+            f"{function}: `{name}` has shape {entries.shape}. "
+            "Pass an array whose last axis lists at least one class."
+        )
+    if not is_floating(entries.dtype):
+        entries = entries.astype(floating_dtype(entries))
+    return Rows(entries, from_logits)
+
+
+def require_good_values(function: str, name: str, rows: Rows) -> None:
+    if isinstance(rows.entries, jax.core.Tracer) or not known_true(_any_bad(rows)):
+        return
+    row = tuple(jnp.argwhere(_bad(rows))[0].tolist())
+    fault, remedy = (
+        ("NaN or +inf, or is all -inf", "finite logits, with -inf to mask some classes")
+        if rows.from_logits
+        else (
+            "a negative, NaN or infinite entry, or is all zero",
+            "finite, non-negative values with a positive sum",
+        )
+    )
+    where = f"`{name}[{', '.join(map(str, row))}]`" if row else f"`{name}`"
+    raise ValueError(f"{function}: {where} holds {fault}. Pass {remedy}.")
+
+
+class Normalized:
+    """Rows with their normalising constants. Arrays have a last axis of classes, or of size 1.
+
+    A bad row computes with harmless entries, so that its gradient is zero, until `result` marks it.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.given, self.from_logits = rows.entries, rows.from_logits
+        self.entries = widen(rows.entries)  # once, so that all parts of a gradient add up as wide
+        constant = lax.stop_gradient(rows.entries)
+        peak = constant.max(-1, keepdims=True)
+        total = row_sum(weigher(peak, self.from_logits), constant)
+        self.good = is_good_total(total)
+        self.peak = self._harmless(widen(peak))
+        self.total = _as_sum_of(
+            self.from_logits,
+            jnp.where(self.good, total, 1),
+            self._harmless(self.entries),
+            self.peak,
+        )
+
+    def _harmless(self, entries: jax.Array) -> jax.Array:
+        return jnp.where(self.good, entries, 1)
+
+    def weights(self, entries: jax.Array) -> jax.Array:
+        return weigher(self.peak, self.from_logits)(self._harmless(entries))
+
+    def probs(self, entries: jax.Array) -> jax.Array:
+        return self.weights(entries) / self.total
+
+    def log_probs(self, entries: jax.Array) -> jax.Array:
+        relative = log_weights(self._harmless(entries), self.peak, self.from_logits)
+        return relative - jnp.log(self.total)
+
+    def result(self, values: jax.Array) -> jax.Array:
+        """Return floats in the dtype that was given, and NaN in bad rows."""
+        return (values + jnp.where(self.good, 0, jnp.nan)).astype(self.given.dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _as_sum_of(from_logits: bool, total: jax.Array, x: jax.Array, peak: jax.Array) -> jax.Array:
+    """Return `total`, with the derivatives of the sum of relative weights that it is."""
+    return total
+
+
+@_as_sum_of.defjvp
+def _as_sum_of_jvp(from_logits: bool, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (_, x, peak), (_, dx, _) = primals, tangents
+    _, d_weights = jax.jvp(weigher(peak, from_logits), (x,), (dx,))
+    return _as_sum_of(from_logits, *primals), d_weights.sum(-1, keepdims=True)
+
+
+def rowwise(*, per_class: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function of `Rows` and of arrays that broadcast against their batch.
+
+    The function gets them all at one rank, the arrays with a last axis of size 1, and the `Rows`
+    normalised. The last axis of its result lists classes if `per_class`, else it is dropped.
+    """
+
+    def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
+        def aligned(*args: Any) -> jax.Array:
+            rank = max(leaf.ndim for leaf in jax.tree.leaves(args))
+            args = jax.tree.map(lambda x: lax.expand_dims(x, range(rank - x.ndim)), args)
+            result = fn(*(Normalized(arg) if isinstance(arg, Rows) else arg for arg in args))
+            return result if per_class else result[..., 0]
+
+        @jax.jit
+        @functools.wraps(fn)
+        def run(*args: Any) -> jax.Array:
+            columns = [x[..., None] if isinstance(x, jax.Array) else x for x in args]
+            spec = broadcast_spec(*map(spec_of, jax.tree.leaves(columns)))
+            return partitioned(aligned, *columns, spec=spec if per_class else spec[:-1])
+
+        return run
+
+    return decorate
+
+
+@rowwise()
+def _bad(rows: Normalized) -> jax.Array:
+    return ~rows.good
+
+
+@jax.jit
+def _any_bad(rows: Rows) -> jax.Array:
+    return _bad(rows).any()

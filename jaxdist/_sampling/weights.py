@@ -1,0 +1,85 @@
+"""Reading weights and logits at any scale that their dtype holds.
+
+XLA treats subnormal floats as zero on CPU and TPU, so these functions look at the bits.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._core.dtypes import widen
+from jaxdist._core.exponents import bits_of, power_of_two
+
+Weigh = Callable[[jax.Array], jax.Array]
+
+
+def impossible(from_logits: bool) -> float:
+    """Return the entry that marks a class which is never drawn."""
+    return -math.inf if from_logits else 0.0
+
+
+def is_possible(x: jax.Array, from_logits: bool) -> jax.Array:
+    return x > -math.inf if from_logits else bits_of(x) > 0
+
+
+def is_negative(*weights: jax.Array) -> jax.Array:
+    """Return where any of the arrays is below zero. -0.0 is not."""
+    unsigned = np.dtype(f"uint{8 * weights[0].dtype.itemsize}")
+    highest = functools.reduce(lax.max, (lax.bitcast_convert_type(x, unsigned) for x in weights))
+    return highest > np.array(-0.0, weights[0].dtype).view(unsigned)
+
+
+def is_good_total(total: jax.Array) -> jax.Array:
+    """Return whether a sum of relative weights comes from a row without a bad value."""
+    return (total > 0) & (total < math.inf)
+
+
+def weigher(peak: jax.Array, from_logits: bool) -> Weigh:
+    """Return a function from entries to weights in proportion, for a row whose largest is `peak`.
+
+    Their sum neither overflows nor underflows, and it is NaN or infinite after a bad value.
+    """
+    peak = widen(peak)
+    if from_logits:
+        return lambda x: lax.exp(lax.sub(widen(x), peak))
+    info, exponent = jnp.finfo(peak.dtype), _exponent(peak)
+    of_subnormals = info.minexp - info.nmant - exponent
+    exponents = -exponent, of_subnormals >> 1, of_subnormals - (of_subnormals >> 1)
+    factors = [power_of_two(e, peak.dtype) for e in exponents]
+    return lambda x: _scale(widen(x), *factors)
+
+
+def log_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
+    """Return the logarithms of what `weigher` gives, also of those that underflow."""
+    x, peak = widen(x), widen(peak)
+    if from_logits:
+        return x - peak
+    possible = is_possible(x, from_logits)
+    mantissa = jnp.where(possible, weigher(x, from_logits)(x), 1)
+    doublings = (_exponent(x) - _exponent(peak)).astype(x.dtype)
+    return jnp.where(possible, jnp.log(mantissa) + doublings * math.log(2), -math.inf)
+
+
+def _exponent(x: jax.Array) -> jax.Array:
+    """Return the exponent of `frexp`, kept to where `2 ** -exponent` is a normal number."""
+    info = jnp.finfo(x.dtype)
+    return jnp.clip((bits_of(x) >> info.nmant) + info.minexp, info.minexp, -info.minexp)
+
+
+@jax.custom_jvp
+@jax.jit  # traced once for all slices of a row
+def _scale(x: jax.Array, factor: jax.Array, first: jax.Array, second: jax.Array) -> jax.Array:
+    """Return `x * factor`, or NaN below 0. `first * second` is `factor` times the least float."""
+    bits = bits_of(x)
+    magnitude = bits & jnp.iinfo(bits.dtype).max
+    is_subnormal = magnitude < 2 ** jnp.finfo(x.dtype).nmant
+    scaled = lax.select(is_subnormal, magnitude.astype(x.dtype) * first * second, x * factor)
+    return lax.select(is_negative(x), jnp.full_like(x, math.nan), scaled)
+
+
+_scale.defjvps(lambda dx, _, x, factor, *__: dx * factor, None, None, None)
