@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxdist._core.linear import vary_alike, with_transpose
+from jaxdist._core.lowering import LinearOp, Lowerings, vary_alike
 from shape_poly import Dim
 
 MOST_UNROLLED_SHIFTS = 16  # more are slow to compile
@@ -48,20 +48,21 @@ def _correlate(plane: jax.Array, kernel: jax.Array, axes: tuple[int, ...]) -> ja
 def _correlate_jvp(axes: tuple[int, ...], primals: Sequence, tangents: Sequence) -> Any:
     (plane, kernel), (plane_dot, kernel_dot) = primals, tangents
     push, terms = partial(_correlate, axes=axes), []
-
-    def pull(cotangent: jax.Array, kernel: jax.Array) -> jax.Array:
-        widths = {axis: size - 1 for axis, size in zip(axes, kernel.shape, strict=True)}
-        return push(_pad(cotangent, widths), jnp.flip(kernel))
-
     if not isinstance(plane_dot, SymbolicZero):
-        terms.append(with_transpose(push, pull, plane_dot, kernel))
+        terms.append(_in_plane(plane_dot, kernel, axes=axes))
     if not isinstance(kernel_dot, SymbolicZero):
         finite = jnp.where(jnp.isfinite(plane), plane, 0)
         terms.append(_shifted_sum(kernel_dot, finite, axes, jnp.multiply, most_unrolled=0))
     return push(plane, kernel), reduce(jnp.add, terms)
 
 
+def _convolve(cotangent: jax.Array, kernel: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    widths = {axis: size - 1 for axis, size in zip(axes, kernel.shape, strict=True)}
+    return _correlate(_pad(cotangent, widths), jnp.flip(kernel), axes)
+
+
 _correlate.defjvp(_correlate_jvp, symbolic_zeros=True)
+_in_plane = LinearOp("correlate", Lowerings(_correlate), Lowerings(_convolve))
 
 
 def _shifted_sum(

@@ -2,24 +2,17 @@
 
 JAX would transpose the gathers into scatters, which XLA runs an element at a time. The transpose
 of a banded matrix is banded too, so here the gradient is the same kind of loop as the value.
-
-`with_transpose` would not do: it needs a function that JAX can differentiate, and the loop masks
-bits. Here the primitive is its own derivative, of every order.
 """
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import max_dim, min_dim
-from jax.interpreters import ad
 
-from jaxdist._core.primitive import define
+from jaxdist._core.lowering import LinearOp, Lowerings
 from jaxdist._resize.coordinates import Placement
-from jaxdist._resize.passes import Step, fit, run, with_sizes
+from jaxdist._resize.passes import Step, fit, run
 from jaxdist._resize.taps import Rule
 from shape_poly import Dim, decide, symbolic_equal_dim
 
@@ -46,27 +39,16 @@ def resample(
             growing.append(Step(axis, least, n_out, False, rule, line))
     steps = (*shrinking, *reversed(growing))
     if steps:
-        x = _primitive().bind(fit(x, filled), steps=steps, dtype=dtype, transposed=False)
+        x = _resample(fit(x, filled), steps=steps, dtype=dtype)
     return fit(x, shape).astype(dtype)
 
 
-def _abstract_eval(x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> Any:
-    sizes = {step.axis: step.n_in if transposed else step.n_out for step in steps}
-    return x.update(shape=with_sizes(x.shape, sizes), dtype=dtype, weak_type=False)
+def _forward(x: jax.Array, steps: Sequence[Step], dtype: np.dtype) -> jax.Array:
+    return run(x, steps=steps, dtype=dtype, transposed=False)
 
 
-def _transpose(
-    cotangent: Any, x: Any, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool
-) -> list[jax.Array]:
-    return [_primitive().bind(cotangent, steps=steps[::-1], dtype=dtype, transposed=not transposed)]
+def _transpose(x: jax.Array, steps: Sequence[Step], dtype: np.dtype) -> jax.Array:
+    return run(x, steps=steps[::-1], dtype=dtype, transposed=True)
 
 
-def _batch(args: Sequence[jax.Array], axes: Sequence[int], **params: Any) -> tuple[jax.Array, int]:
-    return _primitive().bind(jnp.moveaxis(args[0], axes[0], 0), **params), 0
-
-
-@cache
-def _primitive() -> Any:
-    primitive = define("resample", run, _abstract_eval, _batch)
-    ad.deflinear2(primitive, _transpose)
-    return primitive
+_resample = LinearOp("resample", Lowerings(_forward), Lowerings(_transpose), takes_batch=True)

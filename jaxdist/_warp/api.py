@@ -12,7 +12,7 @@ from jax.core import max_dim
 import shape_poly
 from jaxdist._core.checks import ArrayLike, as_array, as_choice, as_flag, as_shape, is_empty
 from jaxdist._core.dtypes import floating_dtype, promoted_dtype, working_dtype
-from jaxdist._core.linear import vary_alike
+from jaxdist._core.lowering import vary_alike
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._warp.footprint import WIDTHS, Sampling
 from jaxdist._warp.interpolation import sample

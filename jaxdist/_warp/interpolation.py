@@ -15,7 +15,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.linear import with_transpose
+from jaxdist._core.lowering import LinearOp, Lowerings
+from jaxdist._core.parts import vmap_in_groups
 from jaxdist._warp.footprint import Footprint, Sampling, Tap
 from jaxdist._warp.masking import masked_product, tamed
 from jaxdist._warp.splatting import splat, splat_on_cpu
@@ -38,13 +39,9 @@ def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Seq
     (image, points), (image_dot, points_dot) = primals, tangents
     result, terms = sample(image, points, how, dtype), []
     if not isinstance(image_dot, SymbolicZero):
-        push = partial(sample, how=how, dtype=dtype)
-        pull = partial(splat, spatial=image.shape[:-1], how=how)
-        on_cpu = partial(splat_on_cpu, spatial=image.shape[:-1], how=how)
-        terms.append(with_transpose(push, pull, image_dot, points, on_cpu=on_cpu))
+        terms.append(_in_image(image_dot.astype(dtype), points, spatial=image.shape[:-1], how=how))
     if not isinstance(points_dot, SymbolicZero) and how.method != "nearest":
-        push, pull = partial(_push_points, how=how), partial(_pull_to_points, how=how)
-        terms.append(with_transpose(push, pull, points_dot, image, points).astype(dtype))
+        terms.append(_in_points(points_dot, image, points, how=how).astype(dtype))
     return result, reduce(jnp.add, terms) if terms else zero_from_primal(result, True)
 
 
@@ -125,3 +122,16 @@ def _channel_sums(arrays: list[jax.Array]) -> list[jax.Array]:
 @_channel_sums.defjvp
 def _channel_sums_jvp(primals: Sequence, tangents: Sequence) -> Any:
     return _channel_sums(*primals), [x.sum(1) for x in tangents[0]]  # JAX's rule needs fixed sizes
+
+
+_in_image = LinearOp(
+    "grid_sample",
+    Lowerings(lambda image, points, spatial, how: sample(image, points, how, image.dtype)),
+    Lowerings(
+        splat,
+        cpu=partial(splat_on_cpu, alone=False),
+        one_cpu=partial(splat_on_cpu, alone=True),
+        one_cpu_vmap=vmap_in_groups,
+    ),
+)
+_in_points = LinearOp("grid_sample_slope", Lowerings(_push_points), Lowerings(_pull_to_points))
