@@ -1,30 +1,44 @@
-"""Time jaxdist beside its peers, in one process, and print a table for each op."""
+"""Time jaxdist beside its peers, in interleaved rounds, and print a table for each op."""
 
-import argparse
-import dataclasses
-import itertools
-import json
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
+from absl import app, flags
 
-from benchmarks import arithmetic, eager, probability, resize, shapes, warp
-from benchmarks.measure import EXPORTED, OURS, enter, prepare, race
-from benchmarks.results import Result, tables
+from benchmarks.baseline import Baseline
+from benchmarks.measure import BASELINE_EXPORTED, EXPORTED, OURS, enter, prepare, race
+from benchmarks.results import Result, save, tables
+from benchmarks.rows import chosen_rows
 from benchmarks.workload import Workload
 
-MODULES = (resize, probability, warp, arithmetic, shapes, eager)
+ONLY = flags.DEFINE_multi_string("only", [""], "Run the rows whose 'group: label' contains this.")
+PEERS = flags.DEFINE_list("peers", None, "Compare with these columns alone: PyTorch,exported,copy")
+BASELINE = flags.DEFINE_string("baseline", None, "A checkout of another commit, to time as well.")
+QUICK = flags.DEFINE_bool("quick", False, "Fewer rounds, and noisier figures.")
+GROWTH = flags.DEFINE_bool("growth", False, "Also run ten times the work.")
+TIMED = flags.DEFINE_bool("timed", True, "With --notimed, only compile and compare the results.")
+SAVE = flags.DEFINE_string("save", None, "Add the figures to this JSON file.")
 
 
-def measure(workload: Workload, options: argparse.Namespace) -> Result:
-    budget_seconds = 0.15 if options.quick else 0.6
-    runners = enter(workload.build(1), options.peers)
+def measure(workload: Workload, baseline: Baseline | None) -> Result | None:
+    budget_seconds = 0.15 if QUICK.value else 0.6
+    contest = workload.build(1)
+    runners = enter(contest, PEERS.value)
+    if baseline:
+        runners += baseline.runners(workload, contest, runners[0])
+    if not TIMED.value:
+        return None
     timed = race(runners, budget_seconds)
     ours = timed.pop(OURS)
     ratios = {name: runner.seconds / ours.seconds for name, runner in timed.items()}
+    exports_ratio = ratios.pop(BASELINE_EXPORTED, None)
     if EXPORTED in ratios:
         ratios[EXPORTED] **= -1
+        if exports_ratio:
+            ratios[BASELINE_EXPORTED] = exports_ratio * ratios[EXPORTED]
     result = Result(
         workload.group,
         workload.label,
@@ -34,50 +48,33 @@ def measure(workload: Workload, options: argparse.Namespace) -> Result:
         ratios,
         workload.targets,
         workload.most_seconds,
+        {name: r.temporary_bytes for name, r in timed.items() if name in workload.memory_peers},
+        workload.summarized,
     )
-    if options.growth and workload.grows:
+    if GROWTH.value and workload.grows:
         large = race([prepare(OURS, workload.build(10).ours)], budget_seconds)[OURS]
         result.time_growth = large.seconds / ours.seconds
         if ours.temporary_bytes:
             result.memory_growth = large.temporary_bytes / ours.temporary_bytes
-    jax.clear_caches()
     return result
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "--only", default="", help="run the rows whose 'group: label' contains this"
-    )
-    parser.add_argument(
-        "--peers",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        help="compare with these columns alone, such as PyTorch,exported,copy",
-    )
-    parser.add_argument("--quick", action="store_true", help="fewer rounds, noisier figures")
-    parser.add_argument("--growth", action="store_true", help="also run ten times the work")
-    parser.add_argument("--save", type=Path, help="write the figures to this JSON file")
-    options = parser.parse_args()
-
-    known = [workload for module in MODULES for workload in module.WORKLOADS]
-    groups = list(dict.fromkeys(workload.group for workload in known))
-    chosen = [w for w in known if options.only.lower() in f"{w.group}: {w.label}".lower()]
-    if not chosen:
-        parser.error(f"no row contains {options.only!r}; the groups are: {'; '.join(groups)}")
-    chosen.sort(key=lambda workload: groups.index(workload.group))
-
+def main(_: Sequence[str]) -> None:
+    workloads = chosen_rows("WORKLOADS", ONLY.value)
     print(f"JAX {jax.__version__} on {jax.default_backend()}. A ratio is their time over ours.\n")
     results = []
-    for _, workloads in itertools.groupby(chosen, key=lambda workload: workload.group):
-        start = len(results)
+    with tempfile.TemporaryDirectory() as links:
+        baseline = Baseline(Path(BASELINE.value), Path(links)) if BASELINE.value else None
         for workload in workloads:
-            print(f"{workload.group}: {workload.label} ...", file=sys.stderr)
-            results.append(measure(workload, options))
-        print(tables(results[start:]), flush=True)
-        if options.save:
-            options.save.parent.mkdir(parents=True, exist_ok=True)
-            options.save.write_text(json.dumps(list(map(dataclasses.asdict, results)), indent=1))
+            print(f"{workload.title} ...", file=sys.stderr)
+            if result := measure(workload, baseline):
+                print(f"  {result.summary()}", file=sys.stderr)
+                results.append(result)
+                if SAVE.value:
+                    save(Path(SAVE.value), [result])
+            jax.clear_caches()
+    print(tables(results))
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

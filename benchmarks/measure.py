@@ -14,6 +14,7 @@ import shape_poly
 from benchmarks.workload import Contest, Jitted, Plain, SelfTimed
 
 OURS, EXPORTED, COPY = "ours", "exported", "copy"
+BASELINE, BASELINE_EXPORTED = "baseline", "baseline, exported"
 ROUND_SECONDS = 0.02  # a short call repeats until a round lasts this long
 SETTLE_SECONDS = 0.02  # for the previous library's threads to stop spinning on the cores
 MOST_ROUNDS = 15
@@ -25,21 +26,23 @@ class Runner:
     """One implementation, ready to be timed."""
 
     name: str
-    run: Callable[[], Any]
+    run: Callable[[], Any] | None  # None for one in another process
     compile_seconds: float | None = None
     temporary_bytes: int | None = None
     seconds: float = math.nan  # median per call
-    times_itself: bool = False
+    timer: Callable[[int], float] | None = None  # for one that times itself: repeats → seconds
 
 
 def prepare(name: str, call: Jitted | Plain | SelfTimed) -> Runner:
-    if not isinstance(call, Jitted):
-        return Runner(name, call.run, times_itself=isinstance(call, SelfTimed))
+    if isinstance(call, SelfTimed):
+        return Runner(name, call.run, timer=lambda repeats: call.run())
+    if isinstance(call, Plain):
+        return Runner(name, call.run)
     args = jax.block_until_ready(jax.device_put(tuple(call.args)))
     jitted = jax.jit(call.fn)
     start = time.perf_counter()
     compiled = jitted.lower(*args).compile()
-    elapsed = time.perf_counter() - start
+    elapsed = None if jax.config.jax_compilation_cache_dir else time.perf_counter() - start
     memory = compiled.memory_analysis().temp_size_in_bytes
     return Runner(name, lambda: jax.block_until_ready(compiled(*args)), elapsed, memory)
 
@@ -78,8 +81,8 @@ def enter(contest: Contest, peers: Collection[str] | None) -> list[Runner]:
 
 
 def seconds_per_call(runner: Runner, repeats: int) -> float:
-    if runner.times_itself:
-        return runner.run()
+    if runner.timer:
+        return runner.timer(repeats)
     start = time.perf_counter()
     for _ in range(repeats):
         runner.run()
@@ -95,7 +98,7 @@ def race(runners: Sequence[Runner], budget_seconds: float) -> dict[str, Runner]:
             if done < LEAST_ROUNDS or done * max(first, ROUND_SECONDS) < budget_seconds:
                 if first < SETTLE_SECONDS:
                     time.sleep(SETTLE_SECONDS)
-                    runner.run()  # wakes this library's threads, and fills the cache
+                    seconds_per_call(runner, 1)  # wakes this library's threads, fills the cache
                 times.append(seconds_per_call(runner, math.ceil(ROUND_SECONDS / first)))
     for runner, times in zip(runners, rounds, strict=True):
         runner.seconds = statistics.median(times)

@@ -1,16 +1,23 @@
-"""Write saved figures into docs/performance.md, and draw its chart."""
+"""Write the figures in the given JSON files into docs/performance.md, and draw its chart.
 
-import argparse
-import json
+They replace the same rows of benchmarks/figures.json, which keeps the others. So one op can be
+measured again by itself.
+"""
+
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from absl import app
 from matplotlib.figure import Figure
 
-from benchmarks.results import MISSED, Result, figure, markdown, tables
+from benchmarks.results import Result, count_table, figure, load, save, tables
+from benchmarks.rows import all_rows
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+FIGURES = Path(__file__).with_name("figures.json")
 OVERHEADS = ("export time", "eager calls")  # their columns are yardsticks, not peers
 
 
@@ -19,7 +26,7 @@ def draw_chart(results: Sequence[Result], path: Path) -> None:
     ratios = [result.peers[rival] for result, rival in zip(results, rivals, strict=True)]
     chart = Figure(figsize=(10, 0.19 * len(results) + 1), layout="constrained")
     axes = chart.subplots()
-    labels = [f"{result.group}: {result.label}" for result in results]
+    labels = [result.title for result in results]
     colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
     bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
     notes = [f"{figure(ratio, '×')} {rival}" for ratio, rival in zip(ratios, rivals, strict=True)]
@@ -32,43 +39,31 @@ def draw_chart(results: Sequence[Result], path: Path) -> None:
     chart.savefig(path, dpi=110)
 
 
-def second_chances(results: Sequence[Result], reused: Sequence[Result]) -> str:
-    """Return a table of the rows that miss a target in either run, as the second has them."""
-    rows = [
-        [
-            f"{again.group}: {again.label}",
-            figure(again.seconds, scale=1e3),
-            ", ".join(f"{figure(ratio, '×')} {name}" for name, ratio in again.ratios.items()),
-            again.verdicts(),
-        ]
-        for first, again in zip(results, reused, strict=True)
-        if MISSED in first.verdicts() + again.verdicts() and first.group not in OVERHEADS
-    ]
-    return markdown(["Row", "Ours, ms", "Ratios", "Targets"], rows) + "\n"
-
-
 def fill(page: str, name: str, text: str) -> str:
     between = rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)"
     return re.sub(between, lambda _: f"\n{text}\n", page, flags=re.DOTALL)
 
 
-def load(path: str) -> list[Result]:
-    return [Result(**row) for row in json.loads(Path(path).read_text())]
+def figures_of(listing: str) -> list[Any]:
+    """Return the figures of the rows that exist today, in their order."""
+    measured, titles = load(FIGURES), [row.title for row in all_rows(listing)]
+    for title in titles:
+        if title not in measured:
+            print(f"not measured: {title}", file=sys.stderr)
+    return [measured[title] for title in titles if title in measured]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.page", description=__doc__)
-    parser.add_argument("default", type=load, help="what --save wrote with the default allocator")
-    parser.add_argument("reused", type=load, help="the same rows, with one that keeps its memory")
-    options = parser.parse_args()
-    results, reused = options.default, options.reused
-    for result, again in zip(results, reused, strict=True):
-        result.reused_time_growth = again.time_growth
+def main(argv: Sequence[str]) -> None:
+    for path in argv[1:]:
+        save(FIGURES, load(Path(path)).values())
+    results, counts = figures_of("WORKLOADS"), figures_of("GPU_PROGRAMS")
+    FIGURES.unlink()  # rows that no longer exist go with it
+    save(FIGURES, results + counts)
     page = fill(PAGE.read_text(), "tables", tables(results))
-    PAGE.write_text(fill(page, "reused memory", second_chances(results, reused)))
-    charted = [result for result in results if result.peers and result.group not in OVERHEADS]
+    PAGE.write_text(fill(page, "counts", count_table(counts) + "\n"))
+    charted = [r for r in results if r.peers and not r.summarized and r.group not in OVERHEADS]
     draw_chart(charted, PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

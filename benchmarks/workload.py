@@ -69,3 +69,25 @@ class Workload:
     targets: Mapping[str, float]
     grows: bool = True  # False where ten times the work has no meaning
     most_seconds: float | None = None  # a target for a row that has no peer
+    memory_peers: Sequence[str] = ()  # JAX peers whose temporaries are shown beside ours
+    summarized: bool = False  # its group is shown as a median and a worst, not row by row
+
+    @property
+    def title(self) -> str:
+        return f"{self.group}: {self.label}"
+
+
+@dataclass(frozen=True)
+class GpuProgram:
+    """A function to compile for an H100. It may never make the host wait for the device."""
+
+    label: str
+    fn: Callable[..., Any]
+    args: Sequence[Any]  # arrays or `jax.ShapeDtypeStruct`s
+    most_launches: int | None = None
+    most_temporary_bytes: float | None = None
+    plain: Callable[..., Any] | None = None  # the same result from JAX's own ops
+
+    @property
+    def title(self) -> str:
+        return self.label

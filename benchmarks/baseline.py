@@ -1,0 +1,69 @@
+"""Another commit's ops, in a process of their own that takes its turn in every round."""
+
+import importlib
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+
+from benchmarks import measure
+from benchmarks.measure import BASELINE, BASELINE_EXPORTED, Runner
+from benchmarks.rows import rows_by_module
+from benchmarks.workload import Contest, Jitted, Workload
+
+_runners: dict[str, Runner] = {}  # in the other process: those of the current row
+
+
+class Baseline:
+    """Runs today's rows on the `jaxdist` and `shape_poly` of the checkout in `folder`."""
+
+    def __init__(self, folder: Path, links: Path):
+        # Only the packages come from there, so `links` holds them alone.
+        for package in ("jaxdist", "shape_poly"):
+            (links / package).symlink_to((folder / package).resolve(strict=True))
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with mock.patch.object(sys, "path", [os.fspath(links), *sys.path]):  # a child inherits it
+            imported = self._process.submit(_package_folder).result()
+        assert imported == (folder / "jaxdist").resolve(), f"the baseline imported {imported}"
+
+    def runners(self, workload: Workload, contest: Contest, ours: Runner) -> list[Runner]:
+        """Return its runners for a row, after checking its result; none if it lacks the op."""
+        (module,) = (m for m, rows in rows_by_module("WORKLOADS").items() if workload in rows)
+        try:
+            results = self._process.submit(_prepare, module, workload.title).result()
+        except (AttributeError, TypeError, ValueError) as error:
+            print(f"  the baseline cannot run this row: {error}", file=sys.stderr)
+            return []
+        if isinstance(contest.ours, Jitted):
+            for result in results.values():
+                contest.check(contest.ours.as_ours(ours.run()), contest.ours.as_ours(result))
+        return [Runner(name, run=None, timer=self._timer(name)) for name in results]
+
+    def _timer(self, name: str) -> Any:
+        return lambda repeats: self._process.submit(_seconds, name, repeats).result()
+
+
+def _package_folder() -> Path:
+    return Path(importlib.import_module("jaxdist").__path__[0]).resolve()
+
+
+def _prepare(module: str, title: str) -> dict[str, Any]:
+    _runners.clear()
+    jax.clear_caches()
+    (workload,) = (w for w in importlib.import_module(module).WORKLOADS if w.title == title)
+    contest = workload.build(1)
+    _runners[BASELINE] = measure.prepare(BASELINE, contest.ours)
+    if contest.export_specs:
+        exported = measure.exported_call(contest.ours, contest.export_specs)
+        _runners[BASELINE_EXPORTED] = measure.prepare(BASELINE_EXPORTED, exported)
+    results = {name: runner.run() for name, runner in _runners.items()}
+    return jax.device_get(results) if isinstance(contest.ours, Jitted) else dict.fromkeys(results)
+
+
+def _seconds(name: str, repeats: int) -> float:
+    return measure.seconds_per_call(_runners[name], repeats)
