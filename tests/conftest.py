@@ -5,10 +5,10 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import THOROUGH
+from tests.lowerings import PLATFORMS, give_the_cpu_the_lowerings_of
 
-# These compile many small programs, whose machine code is not worth optimising.
-QUICKLY_COMPILED = {"probability", "promises", "shapes"}
+# No lowering of an op touches these files and folders. Single tests are marked `once`.
+ONCE = {"shape_poly", "shapes", "test_import.py", "test_public_api.py", "test_what_people_pass.py"}
 
 gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
 
@@ -33,20 +33,36 @@ def x64():
         yield
 
 
-@pytest.fixture(autouse=True)
-def _choose_optimization(request):
-    quick = request.path.parent.name in QUICKLY_COMPILED and not THOROUGH
-    jax.config.update("jax_disable_most_optimizations", quick)
+@pytest.fixture
+def optimized(request):
+    """For tests of large inputs, and of rounding that the optimiser could change."""
+    if request.config.getoption("quick"):
+        pytest.skip("needs XLA's optimisations")
 
 
 @pytest.fixture
-def optimized(_choose_optimization):
-    """For tests of large inputs, and of rounding that the optimiser could change."""
-    jax.config.update("jax_disable_most_optimizations", False)
+def lowering(request):
+    """The platform whose programs this process runs."""
+    return request.config.getoption("lowering")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--lowering", choices=PLATFORMS, default="cpu", help="whose programs to run")
+    parser.addoption("--quick", action="store_true", help="compile without XLA's optimisations")
     parser.addoption("--every", type=int, default=1, help="run every Nth case of each test")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "once: left out unless --lowering is cpu")
+    jax.config.update("jax_disable_most_optimizations", config.getoption("quick"))
+    if config.getoption("lowering") != "cpu":
+        give_the_cpu_the_lowerings_of(config.getoption("lowering"))
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("lowering") != "cpu" and collection_path.name in ONCE:
+        return True
+    return None
 
 
 def every_nth_case(items, step):
@@ -58,6 +74,8 @@ def every_nth_case(items, step):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("lowering") != "cpu":
+        items[:] = [item for item in items if not item.get_closest_marker("once")]
     items[:] = list(every_nth_case(items, config.getoption("every")))
     for item in items:
         # The tests of one op, or of one file, share compiled programs if they share a worker.

@@ -11,17 +11,9 @@ from hypothesis import strategies as st
 from jax import lax
 
 import jaxdist
-from tests import THOROUGH
 
 CHANNELS_LAST = ("NHC", "HIO", "NHC")
 CHANNELS_FIRST = ("NCH", "OIH", "NCH")
-
-
-@pytest.fixture(autouse=True)
-def _compile_exports_quickly(request, _choose_optimization):
-    """The tests of values keep the optimiser, which decides whether XLA reads past an edge."""
-    if "export" in request.node.name and not THOROUGH:
-        jax.config.update("jax_disable_most_optimizations", True)
 
 
 def normal(*shape, seed=0):

@@ -45,6 +45,12 @@ def draw_args(op, sizes=ODD, seed=0, **fixed):
     return [np.array(arg.draw(rng, shape)) for arg, shape in zip(op.args, shapes, strict=True)]
 
 
+def masked_args(op):
+    args = draw_args(op)
+    op.mask(*args)
+    return args
+
+
 def value_positions(op):
     return [i for i, arg in enumerate(op.args) if not isinstance(arg, SizesOnly)]
 

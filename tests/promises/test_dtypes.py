@@ -31,6 +31,7 @@ def test_floats_keep_their_dtype_and_accuracy(op, dtype):
         assert_close(result, expected, max(2 * float(jnp.finfo(dtype).eps), 2e-5))
 
 
+@pytest.mark.once
 @each_op()
 def test_float32_stays_float32_under_x64(op):
     args = draw_args(op)

@@ -11,12 +11,14 @@ from tests.promises.support import (
     gradient_positions,
     is_float,
     jitted_with_gradients,
+    masked_args,
     public_name,
     value_and_pullback,
     value_positions,
 )
 
 
+@pytest.mark.once
 @each_op(lambda op: op.bad_calls)
 def test_bad_calls_name_the_op_and_the_cause(op):
     for call, pattern in op.bad_calls:
@@ -26,6 +28,7 @@ def test_bad_calls_name_the_op_and_the_cause(op):
             assert public_name(op) in str(caught.value)
 
 
+@pytest.mark.once
 @each_op()
 @pytest.mark.parametrize("bad", ["text", [[1.0], [1.0, 2.0]]], ids=["text", "ragged"])
 def test_what_is_not_an_array_is_refused_by_name(op, bad):
@@ -51,8 +54,7 @@ def test_bad_value_raises_eagerly_and_marks_only_its_row_when_traced(op):
 
 @each_op(lambda op: op.mask)
 def test_zero_weight_leaks_nothing_into_values_or_gradients(op):
-    args = draw_args(op)
-    op.mask(*args)
+    args = masked_args(op)
     eager = value_and_pullback(op.fn, gradient_positions(op))
     for result in (*eager(*args), *jitted_with_gradients(op)(*args)):
         assert np.isfinite(result).all()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import shape_poly
-from tests import THOROUGH
+from tests.lowerings import PLATFORMS
 from tests.op_table.row import KEY
 from tests.promises.support import (
     MIXED,
@@ -27,14 +27,15 @@ from tests.promises.support import (
     jitted_with_gradients,
 )
 
-PLATFORMS = ("cpu", "cuda", "tpu")
 KEYS = 200
 
 
 @pytest.fixture(scope="session")
-def run_with_jax_alone():
+def run_with_jax_alone(pytestconfig):
     command = [sys.executable, "-I", Path(__file__).with_name("jax_alone.py")]
-    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(not THOROUGH)}
+    environment = os.environ | {
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": str(pytestconfig.getoption("quick"))
+    }
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=environment) as process:
 
         def run(*request):
@@ -80,16 +81,10 @@ def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone):
         (assert_same_means if is_random(op) else assert_close)(actual, expected)
 
 
+@pytest.mark.once
 @each_op()
 def test_proving_export_accepts_the_op(op):
     args = draw_args(op)
     specs = [arg.spec or None for arg in op.args]
     exported = shape_poly.export(op.fn, *specs, vjp_order=1)(*args)
     assert jax.eval_shape(exported.call, *args).shape == jax.eval_shape(op.fn, *args).shape
-
-
-@each_op()
-def test_concrete_sizes_lower_for_accelerators_without_custom_calls(op):
-    traced = jitted_with_gradients(op).trace(*draw_args(op))
-    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
-    assert "custom_call" not in text

@@ -20,6 +20,7 @@ def widened(array):
     return array.astype(np.float64 if is_float(array) else np.int64)
 
 
+@pytest.mark.once
 @each_op()
 @pytest.mark.parametrize("spell", [np.ndarray.tolist, widened, jnp.asarray])
 def test_spelling_does_not_change_the_result(op, spell):

@@ -1,0 +1,34 @@
+"""Running the program that an op has for a GPU or a TPU on a CPU."""
+
+import jax
+from jax.interpreters import mlir
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def give_the_cpu_the_lowerings_of(platform):
+    """Make the CPU take `platform`'s side of every choice made through JAX's public interface.
+
+    Call this before importing jaxdist. It lasts for the process, since JAX caches what it traces.
+    JAX's own primitives keep their CPU rules.
+    """
+    choose, register = jax.lax.platform_dependent, mlir.register_lowering
+    stand_in = platform
+
+    def platform_dependent(*args, default=None, **branches):
+        branches["cpu"] = branches.get(stand_in, default)
+        return choose(*args, default=default, **branches)
+
+    def register_lowering(primitive, rule, platform=None, **options):
+        if platform != "cpu":
+            register(primitive, rule, platform, **options)
+        if platform == stand_in or (platform, stand_in) == ("gpu", "cuda"):
+            register(primitive, rule, "cpu", **options)
+
+    jax.lax.platform_dependent, mlir.register_lowering = platform_dependent, register_lowering
+
+
+def exported_for(platform, fn, *args):
+    """Return `fn` as JAX itself lowers it for `platform`, in an export that a CPU will call."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    return jax.export.export(jax.jit(fn), platforms=[platform], disabled_checks=anywhere)(*args)

@@ -1,0 +1,60 @@
+"""Promise 9: all platforms give the same values. `--lowering` holds each to the other promises."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from tests.lowerings import PLATFORMS, exported_for
+from tests.promises.support import (
+    assert_close,
+    draw_args,
+    each_op,
+    is_random,
+    jitted_with_gradients,
+    masked_args,
+    with_floats_as,
+)
+
+
+@pytest.mark.once
+@each_op()
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_accelerators_give_the_values_and_gradients_of_the_cpu(op, platform):
+    on_cpu = jitted_with_gradients(op)
+    exported = exported_for(platform, on_cpu, *draw_args(op))
+    assert "custom_call" not in exported.mlir_module()
+    elsewhere = jax.jit(exported.call)
+    for args in [draw_args(op), *([masked_args(op)] if op.mask else [])]:
+        assert_close(elsewhere(*args), on_cpu(*args))
+
+
+@pytest.mark.once
+@each_op()
+@pytest.mark.usefixtures("x64")
+def test_no_64_bit_bitcast_on_a_tpu(op):
+    traced = jitted_with_gradients(op).trace(*with_floats_as(np.float64, draw_args(op)))
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    bitcasts = re.findall(r"bitcast_convert.*: \((.*)\) -> (.*)", text)
+    # `jax.random` makes its own floats from bits.
+    types = [source if is_random(op) else source + result for source, result in bitcasts]
+    assert not [names for names in types if "64>" in names]
+
+
+def test_the_lowering_option_picks_a_branch(lowering):
+    branches = {name: lambda i=i: i for i, name in enumerate(PLATFORMS[:2])}
+    picked = jax.jit(lambda: jax.lax.platform_dependent(**branches, default=lambda: 2))()
+    assert PLATFORMS[picked] == lowering
+
+
+def test_the_lowering_option_picks_a_primitives_rule(lowering):
+    primitive = Primitive("platform_number")
+    primitive.def_abstract_eval(lambda x: x)
+    for number, platform in enumerate(["cpu", None, "tpu"]):
+        rule = mlir.lower_fun(lambda x, n=number: x + n, multiple_results=False)
+        mlir.register_lowering(primitive, rule, platform=platform)
+    assert PLATFORMS[jax.jit(primitive.bind)(jnp.int32(0))] == lowering
