@@ -79,7 +79,8 @@ class Op:
         self, platform: str, context: Any, /, *args: Any, vmaps: Vmaps, **options: Any
     ) -> Any:
         lowerings = self.lowerings
-        fn, vmap = getattr(lowerings, platform) or lowerings.default, jax.vmap
+        fn = getattr(lowerings, platform) or lowerings.default
+        vmap: Function = jax.vmap
         if platform == "cpu" and lowerings.one_cpu and _is_for_one_device(context.module_context):
             fn, vmap = lowerings.one_cpu, lowerings.one_cpu_vmap
         fn = reduce(vmap, vmaps, partial(fn, **options))

@@ -33,8 +33,9 @@ def test_another_platforms_export_runs_its_own_program(platform):
     assert_array_equal(export(X).call(X), 2 * X + MARKS.get(platform, 0))
 
 
-@pytest.mark.cpu_lowering
-def test_only_one_device_outside_an_export_runs_the_program_for_one_cpu():
+def test_only_one_device_outside_an_export_runs_the_program_for_one_cpu(request):
+    if request.config.getoption("lowering", "cpu") != "cpu":
+        pytest.skip("another platform stands in for the CPU")
     assert_array_equal(jax.jit(doubled)(X), 2 * X + MARKS["one_cpu"])
     sharded = jax.device_put(X, jax.NamedSharding(jax.make_mesh((2,), ("b",)), P("b")))
     assert_array_equal(jax.jit(doubled)(sharded), 2 * X + MARKS["cpu"])
