@@ -2,22 +2,22 @@
 
 from jax.errors import InconclusiveDimensionOperation
 
-from shape_poly._arrays import broadcast_to, reshape
-from shape_poly._compare import (
-    Verdict,
+from shape_poly._export.export import export
+from shape_poly._export.spec import parse_spec
+from shape_poly._export.verify import verify
+from shape_poly._proof.verdict import Verdict
+from shape_poly._rules.arrays import broadcast_to, reshape
+from shape_poly._rules.compare import (
     decide,
     symbolic_equal_dim,
     symbolic_equal_one_of_dim,
     symbolic_equal_shape,
 )
-from shape_poly._conv import conv_shape, conv_transpose_shape
-from shape_poly._dims import Dim, dimension_as_value
-from shape_poly._export import export
-from shape_poly._gather import classify_gather, gather_shape
-from shape_poly._shapes import broadcast_shapes, divide_shape_sizes
-from shape_poly._spec import parse_spec
-from shape_poly._verify import verify
-from shape_poly._window import reduce_window_shape
+from shape_poly._rules.conv import conv_shape, conv_transpose_shape
+from shape_poly._rules.gather import classify_gather, gather_shape
+from shape_poly._rules.shapes import broadcast_shapes, divide_shape_sizes
+from shape_poly._rules.window import reduce_window_shape
+from shape_poly._tracing.dims import Dim, dimension_as_value
 
 __all__ = [
     "Dim",

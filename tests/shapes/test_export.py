@@ -12,7 +12,8 @@ import pytest
 from jax import lax
 
 import shape_poly
-from shape_poly import _hooks, export
+from shape_poly import export
+from shape_poly._tracing import hooks
 from tests.shapes.support import assert_close, dims, normal, reloaded
 
 
@@ -253,7 +254,7 @@ def test_other_scopes_are_left_to_jax():
 def test_a_jax_that_has_moved_its_insides_gets_a_clear_error(monkeypatch):
     monkeypatch.delattr(type(dims("h")[0]), "rmax")
     with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has moved rmax"):
-        _hooks._install.__wrapped__()
+        hooks._install.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -265,7 +266,7 @@ def test_a_jax_that_has_moved_its_insides_gets_a_clear_error(monkeypatch):
     ids=["parse_spec", "export"],
 )
 def test_a_jax_that_builds_dimensions_otherwise_gets_a_clear_error(monkeypatch, call):
-    _hooks.install()
+    hooks.install()
     monkeypatch.delattr(type(dims("h")[0]), "_from_operation")
     with pytest.raises(RuntimeError, match="which has moved _from_operation"):
         call()

@@ -1,15 +1,33 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import shape_poly
 
+ROOT = Path(shape_poly.__file__).parent
+LAYERS = ["_algebra", "_proof", "_tracing", "_rules", "_export", "_serving"]
 
-def test_imports_follow_the_order_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
-    table = page.partition("## shape_poly")[2].partition("## jaxdist")[0]
-    order = re.findall(r"`(_\w+)`", table)
-    sources = {path.stem: path for path in Path(shape_poly.__file__).parent.glob("_[a-z]*.py")}
-    assert sorted(order) == sorted(sources)
-    for index, module in enumerate(order):
-        imported = re.findall(r"from shape_poly(?:\.| import )(_\w+)", sources[module].read_text())
-        assert set(imported) <= set(order[:index]), module
+
+def sources(*layers):
+    return {path: path.read_text() for layer in layers for path in (ROOT / layer).glob("*.py")}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    allowed = set(LAYERS[: LAYERS.index(layer) + 1])
+    for path, text in sources(layer).items():
+        assert set(re.findall(r"^ *from shape_poly\.(\w+)", text, re.M)) <= allowed, path
+
+
+def test_algebra_and_proofs_need_no_jax():
+    for path, text in sources("_algebra", "_proof").items():
+        assert not re.search(r"^ *(from|import) jax", text, re.M), path
+
+
+def test_one_folder_leans_on_the_insides_of_jax_and_python():
+    for path, text in sources("_rules", "_export", "_serving").items():
+        assert not re.search(
+            r"_src|_getframe|sys\.modules|setattr\(|\b(?!self)\w+\._[a-z]",
+            re.sub(r"shape_poly\._\w+", "", text),
+        ), path

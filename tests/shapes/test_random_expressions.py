@@ -8,11 +8,11 @@ import jax
 import pytest
 
 import shape_poly
-from shape_poly import _hooks
-from shape_poly._bounds import bounds
-from shape_poly._dims import constraints_of, tree_of
-from shape_poly._normal import normalize
-from shape_poly._scope import ExportScope
+from shape_poly._algebra.normal import normalize
+from shape_poly._proof.bounds import bounds
+from shape_poly._tracing import hooks
+from shape_poly._tracing.dims import constraints_of, tree_of
+from shape_poly._tracing.scope import ExportScope
 from tests import THOROUGH
 from tests.shapes.support import at
 
@@ -61,7 +61,7 @@ def cases(seed):
 
 
 def test_no_verdict_is_wrong():
-    _hooks.install()
+    hooks.install()
     statuses = []
     for rng, texts, allowed in cases(0):
         left, right = expression(rng, rng.randint(1, 4)), expression(rng, rng.randint(0, 2))
@@ -90,7 +90,7 @@ def test_no_verdict_is_wrong():
 
 
 def test_no_normal_form_or_bound_is_wrong():
-    _hooks.install()
+    hooks.install()
     for rng, texts, allowed in cases(1):
         size = expression(rng, rng.randint(2, 5))
         scope = ExportScope(texts)
@@ -112,5 +112,5 @@ def test_no_normal_form_or_bound_is_wrong():
     ],
 )
 def test_spellings(size, constraints, spelling):
-    _hooks.install()
+    hooks.install()
     assert str(size(*jax.export.symbolic_shape("h", scope=ExportScope(constraints)))) == spelling

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any
 
-from shape_poly._expression import Claims, Sizes, TooComplexError, Tree, variables
+from shape_poly._algebra.expression import Claims, Sizes, TooComplexError, Tree, variables
 
 # In z3's own steps rather than seconds, so that a verdict does not depend on the machine.
 MAX_EFFORT = 1_000_000

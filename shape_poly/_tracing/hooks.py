@@ -23,13 +23,13 @@ from jax import lax
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
-from shape_poly._dims import Dim, SymbolicDim, constraints_of, dim_of, scope_of, tree_of
-from shape_poly._expression import FUNCTIONS, TooComplexError, Tree
-from shape_poly._frames import asked_by_user, is_testing_membership, is_users_comparison
-from shape_poly._operators import ARITHMETIC, COMPARISONS
-from shape_poly._parser import parse
-from shape_poly._prove import proves
-from shape_poly._scope import ExportScope
+from shape_poly._algebra.expression import FUNCTIONS, TooComplexError, Tree
+from shape_poly._algebra.parser import parse
+from shape_poly._proof.prove import proves
+from shape_poly._tracing.dims import Dim, SymbolicDim, constraints_of, dim_of, scope_of, tree_of
+from shape_poly._tracing.frames import asked_by_user, is_testing_membership, is_users_comparison
+from shape_poly._tracing.operators import ARITHMETIC, COMPARISONS
+from shape_poly._tracing.scope import ExportScope
 
 MAX_SPELLING = 4096  # characters in one size
 

@@ -10,13 +10,21 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
-from shape_poly._clamps import extremum
-from shape_poly._dims import Dim, constraints_of, dim_of, tree_of
-from shape_poly._expression import Claim, Claims, TooComplexError, Tree, nodes, subtrees, variables
-from shape_poly._hooks import build
-from shape_poly._normal import normalize
-from shape_poly._parser import parse_claim
-from shape_poly._prove import satisfiable
+from shape_poly._algebra.expression import (
+    Claim,
+    Claims,
+    TooComplexError,
+    Tree,
+    nodes,
+    subtrees,
+    variables,
+)
+from shape_poly._algebra.normal import normalize
+from shape_poly._algebra.parser import parse_claim
+from shape_poly._proof.clamps import extremum
+from shape_poly._proof.prove import satisfiable
+from shape_poly._tracing.dims import Dim, constraints_of, dim_of, tree_of
+from shape_poly._tracing.hooks import build
 
 MAX_LENGTH = 4096  # characters in a spec or a constraint
 MAX_CONSTRAINTS = 256

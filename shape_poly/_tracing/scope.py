@@ -9,10 +9,10 @@ from typing import NamedTuple, NoReturn
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
-from shape_poly._expression import Claim, Claims, Tree, evaluate, variables
-from shape_poly._frames import Line, current_line
-from shape_poly._parser import parse_claim
-from shape_poly._prove import samples
+from shape_poly._algebra.expression import Claim, Claims, Tree, evaluate, variables
+from shape_poly._algebra.parser import parse_claim
+from shape_poly._proof.prove import samples
+from shape_poly._tracing.frames import Line, current_line
 
 
 class Doubt(NamedTuple):

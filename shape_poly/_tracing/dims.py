@@ -10,8 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax.export import SymbolicScope, is_symbolic_dim, symbolic_shape
 
-from shape_poly._expression import OPERATORS, Claims, TooComplexError, Tree, evaluate, variables
-from shape_poly._parser import parse, parse_claim
+from shape_poly._algebra.expression import (
+    OPERATORS,
+    Claims,
+    TooComplexError,
+    Tree,
+    evaluate,
+    variables,
+)
+from shape_poly._algebra.parser import parse, parse_claim
 
 SymbolicDim: Any = type(symbolic_shape("n")[0])  # JAX gives the class no public name.
 

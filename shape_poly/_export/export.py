@@ -8,15 +8,15 @@ import jax
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import Exported
 
-from shape_poly import _hooks
-from shape_poly._constraints import make_scope, parse_constraints, spell
-from shape_poly._dims import tree_of
-from shape_poly._expression import Claims, variables
-from shape_poly._failure import Failure, diagnose
-from shape_poly._prove import satisfiable
-from shape_poly._refusal import explain
-from shape_poly._scope import ExportScope
-from shape_poly._spec import read_spec
+from shape_poly._algebra.expression import Claims, variables
+from shape_poly._export.constraints import make_scope, parse_constraints, spell
+from shape_poly._export.failure import Failure, diagnose
+from shape_poly._export.refusal import explain
+from shape_poly._export.spec import read_spec
+from shape_poly._proof.prove import satisfiable
+from shape_poly._tracing import hooks
+from shape_poly._tracing.dims import tree_of
+from shape_poly._tracing.scope import ExportScope
 
 
 def export(
@@ -68,7 +68,7 @@ def export(
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
 
     def export_like(*examples: Any) -> Exported:
-        _hooks.install()
+        hooks.install()
         equations = _example_equations(specs, examples, given)
 
         def attempt(constraints: Claims) -> Exported | Failure:

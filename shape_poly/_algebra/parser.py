@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any, NoReturn
 
-from shape_poly._expression import FUNCTIONS, RELATIONS, Claim, TooComplexError, Tree
+from shape_poly._algebra.expression import FUNCTIONS, RELATIONS, Claim, TooComplexError, Tree
 
 MAX_DEPTH = 64
 MAX_DEGREE = 64

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from typing import TypeAlias
 
-from shape_poly._expression import Claims, TooComplexError, Tree
+from shape_poly._algebra.expression import Claims, TooComplexError, Tree
 
 Monomial: TypeAlias = tuple[Tree, ...]
 Polynomial: TypeAlias = dict[Monomial, int]

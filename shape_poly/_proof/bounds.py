@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 
-from shape_poly._expression import Claims, Tree
+from shape_poly._algebra.expression import Claims, Tree
 
 
 def bounds(size: Tree, given: Claims) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Simplifies `max` and `min` by proof. JAX's own bounds can be wrong, or take minutes."""
 
-from shape_poly._expression import Claims, Tree, nodes
-from shape_poly._normal import normalize
-from shape_poly._prove import proves
+from shape_poly._algebra.expression import Claims, Tree, nodes
+from shape_poly._algebra.normal import normalize
+from shape_poly._proof.prove import proves
 
 
 def extremum(operation: str, a: Tree, b: Tree, given: Claims) -> Tree:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from jax.errors import InconclusiveDimensionOperation
 
-from shape_poly._dims import constraints_of
-from shape_poly._expression import Claim, TooComplexError, has_remainder, variables
-from shape_poly._frames import Line, failing_line
-from shape_poly._parser import parse_list
-from shape_poly._prove import status
-from shape_poly._scope import Doubt, ExportScope
+from shape_poly._algebra.expression import Claim, TooComplexError, has_remainder, variables
+from shape_poly._algebra.parser import parse_list
+from shape_poly._proof.prove import status
+from shape_poly._tracing.dims import constraints_of
+from shape_poly._tracing.frames import Line, failing_line
+from shape_poly._tracing.scope import Doubt, ExportScope
 
 MAX_SUSPECTS = 3
 

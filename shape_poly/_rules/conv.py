@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
-from shape_poly._conv_geometry import (
+from shape_poly._rules.conv_geometry import (
     DimensionNumbers,
     Padding,
     conv_geometry,
     conv_transpose_geometry,
 )
-from shape_poly._dims import Dim, Shape
+from shape_poly._tracing.dims import Dim, Shape
 
 
 def conv_shape(

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from shape_poly._expression import Claim, Claims, period, variables
-from shape_poly._normal import normalize
-from shape_poly._prove import LARGEST, proves, satisfiable, smallest
+from shape_poly._algebra.expression import Claim, Claims, period, variables
+from shape_poly._algebra.normal import normalize
+from shape_poly._proof.prove import LARGEST, proves, satisfiable, smallest
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 

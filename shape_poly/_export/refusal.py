@@ -7,9 +7,7 @@ from typing import Any
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
-from shape_poly._constraints import spell
-from shape_poly._dims import SymbolicDim
-from shape_poly._expression import (
+from shape_poly._algebra.expression import (
     Claim,
     Claims,
     TooComplexError,
@@ -17,11 +15,13 @@ from shape_poly._expression import (
     show_sizes,
     variables,
 )
-from shape_poly._failure import Failure, is_routine
-from shape_poly._frames import Line, traced_line
-from shape_poly._prove import satisfiable, smallest, status
-from shape_poly._repair import repair, without_implied
-from shape_poly._scope import Doubt
+from shape_poly._export.constraints import spell
+from shape_poly._export.failure import Failure, is_routine
+from shape_poly._proof.prove import satisfiable, smallest, status
+from shape_poly._proof.repair import repair, without_implied
+from shape_poly._tracing.dims import SymbolicDim
+from shape_poly._tracing.frames import Line, traced_line
+from shape_poly._tracing.scope import Doubt
 
 MAX_TRIALS = 24  # further exports, in search of a repair
 

@@ -12,10 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.export import Exported
 
-from shape_poly._dims import constraints_of, scope_of, tree_of
-from shape_poly._expression import Claim, Claims, Sizes, Tree, evaluate, show_sizes, variables
-from shape_poly._parser import parse
-from shape_poly._prove import ANY, smallest
+from shape_poly._algebra.expression import (
+    Claim,
+    Claims,
+    Sizes,
+    Tree,
+    evaluate,
+    show_sizes,
+    variables,
+)
+from shape_poly._algebra.parser import parse
+from shape_poly._proof.prove import ANY, smallest
+from shape_poly._tracing.dims import constraints_of, scope_of, tree_of
 
 MAX_GROWTH = 16  # in elements, over the larger of the examples and the smallest allowed arguments
 MAX_PAIRS = 6  # of variables that are tried equal to each other

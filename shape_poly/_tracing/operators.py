@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from shape_poly._clamps import extremum, without_idle_clamps
-from shape_poly._dims import constraints_of
-from shape_poly._expression import Claims, TooComplexError, Tree, nesting, show, variables
-from shape_poly._frames import asked_by_user
-from shape_poly._normal import normalize
-from shape_poly._prove import LARGEST, proves
-from shape_poly._scope import ExportScope
+from shape_poly._algebra.expression import Claims, TooComplexError, Tree, nesting, show, variables
+from shape_poly._algebra.normal import normalize
+from shape_poly._proof.clamps import extremum, without_idle_clamps
+from shape_poly._proof.prove import LARGEST, proves
+from shape_poly._tracing.dims import constraints_of
+from shape_poly._tracing.frames import asked_by_user
+from shape_poly._tracing.scope import ExportScope
 
 # JAX reasons about each `max` again when it loads a program: 0.15 s for three strided windows
 # that may not fit (a division and a `max` each), 30 s for four.

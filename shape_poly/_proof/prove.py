@@ -6,8 +6,7 @@ import itertools
 import random
 from typing import Literal, TypeAlias
 
-from shape_poly._bounds import bounds
-from shape_poly._expression import (
+from shape_poly._algebra.expression import (
     RELATIONS,
     Claim,
     Claims,
@@ -18,8 +17,9 @@ from shape_poly._expression import (
     subtrees,
     variables,
 )
-from shape_poly._normal import normalize
-from shape_poly._solver import solve
+from shape_poly._algebra.normal import normalize
+from shape_poly._proof.bounds import bounds
+from shape_poly._proof.solver import solve
 
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
 

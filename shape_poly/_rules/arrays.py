@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from shape_poly._compare import always, require
-from shape_poly._dims import Dim, Shape, as_shape, scope_of
-from shape_poly._shapes import broadcasting_error, divide_shape_sizes, floor_divide
+from shape_poly._rules.compare import always, require
+from shape_poly._rules.shapes import broadcasting_error, divide_shape_sizes, floor_divide
+from shape_poly._tracing.dims import Dim, Shape, as_shape, scope_of
 
 
 def broadcast_to(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[Dim]) -> jax.Array:

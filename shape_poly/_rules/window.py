@@ -5,10 +5,19 @@ from typing import Any, TypeAlias
 
 import jax
 
-from shape_poly._clamps import without_idle_clamps
-from shape_poly._compare import always, require
-from shape_poly._dims import Dim, Shape, as_dim, as_shape, constraints_of, dim_of, scope_of, tree_of
-from shape_poly._shapes import as_array_shape, floor_divide
+from shape_poly._proof.clamps import without_idle_clamps
+from shape_poly._rules.compare import always, require
+from shape_poly._rules.shapes import as_array_shape, floor_divide
+from shape_poly._tracing.dims import (
+    Dim,
+    Shape,
+    as_dim,
+    as_shape,
+    constraints_of,
+    dim_of,
+    scope_of,
+    tree_of,
+)
 
 Padding: TypeAlias = str | Sequence[tuple[Dim, Dim]]
 

@@ -1,0 +1,1 @@
+"""Sizes as plain trees: their parser and their normal form. Nothing here imports JAX."""

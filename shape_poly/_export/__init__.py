@@ -1,0 +1,1 @@
+"""Specs, constraints, tracing by cases, and refusals."""

@@ -1,0 +1,1 @@
+"""Comparisons and shape rules for concrete and symbolic dimensions."""

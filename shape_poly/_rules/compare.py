@@ -1,0 +1,118 @@
+"""Questions about two sizes."""
+
+from collections.abc import Iterable, Sequence
+
+from jax.errors import InconclusiveDimensionOperation
+
+from shape_poly._algebra.expression import RELATIONS, Claim, Claims, TooComplexError, show_sizes
+from shape_poly._proof.prove import proves, smallest, status
+from shape_poly._proof.verdict import Verdict
+from shape_poly._tracing.dims import Dim, as_dim, as_shape, constraints_of, scope_of, tree_of
+from shape_poly._tracing.scope import ExportScope
+
+
+class SizeDependentError(InconclusiveDimensionOperation, ValueError):
+    """Shapes that fit at some sizes only: to JAX's users a symbolic problem, to ours bad input."""
+
+
+def decide(a: Dim, relation: str, b: Dim) -> Verdict:
+    """Settles a comparison of two dimensions, at all sizes that their scope allows.
+
+    Each variable is at least 1. Sizes at which a divisor is zero are left out.
+
+    Args:
+        a: The left side.
+        relation: One of `"=="`, `"!="`, `"<"`, `"<="`, `">"` and `">="`.
+        b: The right side, concrete or of the same scope as `a`.
+
+    Examples:
+        >>> from shape_poly import decide, parse_spec
+        >>> (h,) = parse_spec("h", (8,))
+        >>> decide(h // 2 // 2, "==", h // 4).status
+        'always'
+        >>> decide(2 * (h // 2), "==", h)
+        Verdict(status='sometimes', counterexample={'h': 1})
+    """
+    if not isinstance(relation, str) or relation not in RELATIONS:
+        raise ValueError(f"decide: relation must be one of {list(RELATIONS)}, got {relation!r}.")
+    a, b = as_dim(a), as_dim(b)
+    if isinstance(a, int) and isinstance(b, int):
+        return Verdict("always") if RELATIONS[relation](a, b) else Verdict("never", {})
+    try:
+        claim, given = _question(a, relation, b)
+    except TooComplexError:
+        return Verdict("unknown")
+    return Verdict(status(claim, given), smallest(("not", claim), given))
+
+
+def always(a: Dim, relation: str, b: Dim) -> bool:
+    """`bool(decide(a, relation, b))` for checked dimensions, without the counterexample."""
+    if isinstance(a, int) and isinstance(b, int):
+        return RELATIONS[relation](a, b)
+    try:
+        return proves(*_question(a, relation, b))
+    except TooComplexError:
+        return False
+
+
+def require(a: Dim, relation: str, b: Dim, complaint: str) -> None:
+    """Raises `ValueError(complaint)`, with failing sizes, unless the comparison always holds."""
+    if not always(a, relation, b):
+        verdict = decide(a, relation, b)
+        error = ValueError if verdict.status == "never" else SizeDependentError
+        raise error(complaint + failure_note(verdict))
+
+
+def failure_note(verdict: Verdict) -> str:
+    """A sentence, to be appended to a complaint, on where a claim fails."""
+    if verdict.counterexample:
+        return f" This fails at {show_sizes(verdict.counterexample)}."
+    return " The solver reached its limit on this." if verdict.status == "unknown" else ""
+
+
+def _question(a: Dim, relation: str, b: Dim) -> tuple[Claim, Claims]:
+    scope = scope_of(a, b)
+    claim = (relation, tree_of(a), tree_of(b))
+    if isinstance(scope, ExportScope):
+        scope.note(claim, ("not", claim))  # The caller may be about to raise over either answer.
+    return claim, constraints_of(scope)
+
+
+def symbolic_equal_dim(a: Dim, b: Dim) -> bool:
+    """Whether two dimensions are proved equal at every allowed size.
+
+    Examples:
+        >>> from shape_poly import parse_spec, symbolic_equal_dim
+        >>> h, w = parse_spec("h, w", (4, 4))
+        >>> symbolic_equal_dim((h + 1) // 2, -(-h // 2)), symbolic_equal_dim(h, w)
+        (True, False)
+    """
+    return always(as_dim(a), "==", as_dim(b))
+
+
+def symbolic_equal_one_of_dim(d: Dim, dims: Iterable[Dim]) -> bool:
+    """Whether `d` is proved equal to one of `dims`, the same one at every allowed size.
+
+    Examples:
+        >>> from shape_poly import parse_spec, symbolic_equal_one_of_dim
+        >>> (h,) = parse_spec("h", (4,))
+        >>> symbolic_equal_one_of_dim(h // 2 + (h + 1) // 2, [1, h])
+        True
+    """
+    d, dims = as_dim(d), as_shape([*dims] if isinstance(dims, set) else dims)
+    scope_of(d, *dims)
+    return any(always(d, "==", other) for other in dims)
+
+
+def symbolic_equal_shape(s1: Sequence[Dim], s2: Sequence[Dim]) -> bool:
+    """Whether two shapes have one rank and are proved equal on every axis.
+
+    Examples:
+        >>> from shape_poly import parse_spec, symbolic_equal_shape
+        >>> (h,) = parse_spec("h", (4,))
+        >>> symbolic_equal_shape((h // 2 // 2, 3), (h // 4, 3))
+        True
+    """
+    s1, s2 = as_shape(s1), as_shape(s2)
+    scope_of(*s1, *s2)
+    return len(s1) == len(s2) and all(always(a, "==", b) for a, b in zip(s1, s2, strict=True))

@@ -1,0 +1,1 @@
+"""Everything that leans on JAX's insides, and nothing else."""
