@@ -55,8 +55,8 @@ erfinv
 resize(image, shape, method='linear', antialias=None, precision=Precision.HIGHEST, *, axes=None,
     align_corners=False, convention='jax')
 grid_sample(image, grid, method='linear', *, padding_mode='zeros', align_corners=False,
-    units='normalized')
-affine_grid(theta, shape, *, align_corners=False)
+    units='normalized', fill_value=0, channel_axis=-1)
+affine_grid(theta, shape, *, align_corners=False, units='normalized')
 bilinear_sampler(image, x, y)
 divisive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001, channel_axis=-1)
 subtractive_normalization(image, kernel=None, *, channel_axis=-1)

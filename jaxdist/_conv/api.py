@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from jaxdist._conv.tiling import convolve_tiled
 from jaxdist._core.checks import ArrayLike, as_array, describe, require_static
-from shape_poly._conv_geometry import (
+from shape_poly._rules.conv_geometry import (
     DimensionNumbers,
     Padding,
     conv_geometry,

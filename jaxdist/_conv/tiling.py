@@ -15,7 +15,7 @@ from jax.core import max_dim
 import shape_poly
 from jaxdist._core.dtypes import promoted_dtype
 from shape_poly import Dim
-from shape_poly._conv_geometry import ConvGeometry
+from shape_poly._rules.conv_geometry import ConvGeometry
 
 
 def convolve_tiled(

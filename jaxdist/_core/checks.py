@@ -190,8 +190,11 @@ def known_true(flag: jax.Array) -> bool:
 
     This is how a bad value raises eagerly; a traced program can only mark it with NaN or -1.
     """
-    # NumPy reads the buffer in place, several times faster than `bool(flag)`.
-    return not isinstance(flag, jax.core.Tracer) and bool(np.asarray(flag))
+    if isinstance(flag, jax.core.Tracer):
+        return False
+    with jax.transfer_guard_device_to_host("allow"):  # this transfer is meant
+        # NumPy reads the buffer in place, several times faster than `bool(flag)`.
+        return bool(np.asarray(flag))
 
 
 def require_values(
@@ -201,6 +204,10 @@ def require_values(
     values = given if isinstance(given, numbers.Real) else array
     if isinstance(values, jax.core.Tracer):
         return
-    with jax.ensure_compile_time_eval(), jax.numpy_dtype_promotion("standard"):
+    with (
+        jax.ensure_compile_time_eval(),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),  # of the bounds and the verdict
+    ):
         if not np.all(holds(values)):
             raise ValueError(f"{function}: `{name}` is {describe(given)}. Pass values {wanted}.")

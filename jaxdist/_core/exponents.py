@@ -1,8 +1,11 @@
 """Floats as a mantissa and a power of two, for sums that must not overflow or underflow.
 
 XLA's arithmetic reads subnormal numbers as zero, and so do `jnp.frexp` and `jnp.ldexp`. These
-functions work on the bits of float32 and float64 instead.
+functions work on the bits instead, except for float64 on a TPU, which emulates that type and has
+no bitcast for it.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +23,23 @@ def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     Infinities and NaN are their own mantissa.
     """
+    if x.dtype == np.float64:
+        x = lax.stop_gradient(x)
+        return lax.platform_dependent(x, tpu=_split_by_logarithm, default=_split_bits)
+    return _split_bits(x)
+
+
+def _split_by_logarithm(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    info = jnp.finfo(x.dtype)
+    guess = jnp.floor(jnp.log2(abs(x))).astype(jnp.int32)
+    guess = jnp.clip(guess, info.minexp, info.maxexp - 2)
+    size = abs(x) * _power_by_squares(-guess, x.dtype)
+    exponent = guess + (size >= 2).astype(jnp.int32) - (size < 1).astype(jnp.int32)
+    correction = jnp.where(size >= 2, 0.5, jnp.where(size < 1, 2.0, 1.0)) / info.eps
+    return jnp.where(x < 0, -size, size) * correction, exponent - info.nmant
+
+
+def _split_bits(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     info = jnp.finfo(x.dtype)
     bits = bits_of(x)
     field = (bits >> info.nmant) & (2**info.nexp - 1)
@@ -32,8 +52,24 @@ def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
     """Return `2**exponent`, held within the normal numbers of `dtype`."""
     info = jnp.finfo(dtype)
-    field = jnp.clip(exponent, info.minexp, info.maxexp - 1) + (1 - info.minexp)
-    return lax.bitcast_convert_type(field.astype(f"int{info.bits}") << info.nmant, dtype)
+    exponent = jnp.clip(exponent, info.minexp, info.maxexp - 1)
+
+    def from_bits(exponent: jax.Array) -> jax.Array:
+        field = (exponent + (1 - info.minexp)).astype(f"int{info.bits}")
+        return lax.bitcast_convert_type(field << info.nmant, dtype)
+
+    if dtype == np.float64:
+        by_squares = partial(_power_by_squares, dtype=dtype)
+        return lax.platform_dependent(exponent, tpu=by_squares, default=from_bits)
+    return from_bits(exponent)
+
+
+def _power_by_squares(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
+    power = jnp.ones_like(exponent, dtype)
+    for bit in range(jnp.finfo(dtype).nexp - 1):
+        factor = jnp.where(exponent < 0, 2.0 ** -(2**bit), 2.0 ** (2**bit))
+        power *= jnp.where(abs(exponent) >> bit & 1, factor, 1)
+    return power
 
 
 def power_of_two_above(x: jax.Array) -> jax.Array:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 
 import jaxdist
@@ -14,6 +16,18 @@ def sample_beside_nan(image, grid):
 def sample_on_a_pixel_among_infinities(image, grid):
     grid[...] = 1
     image[:, ::2] = np.inf
+
+
+def fill_labels(fill):
+    return jaxdist.grid_sample(IMAGE.astype(np.uint8), GRID, "nearest", fill_value=fill)
+
+
+def sample_inside_a_nan_fill(image, grid, fill):
+    grid[...], fill[...] = grid / 2, np.nan
+
+
+def homographies(rng, shape):
+    return np.float32(np.eye(3) + rng.uniform(0, 0.2, shape))
 
 
 ROWS = [
@@ -33,6 +47,10 @@ ROWS = [
             (lambda: jaxdist.grid_sample(IMAGE, np.zeros((2, 4))), "1, 2 or 3 coordinates"),
             (lambda: jaxdist.grid_sample(IMAGE, 0.5), "1, 2 or 3 coordinates"),
             (lambda: jaxdist.grid_sample(IMAGE[:, :0], GRID, padding_mode="border"), "empty"),
+            (lambda: jaxdist.grid_sample(IMAGE, GRID, channel_axis=2), "-3 for channels first"),
+            (lambda: jaxdist.grid_sample(IMAGE, GRID, fill_value=[1, 2]), "3 channels"),
+            (lambda: jaxdist.grid_sample(IMAGE, GRID, padding_mode="wrap", fill_value=1), "never"),
+            *[(partial(fill_labels, fill), "uint8 cannot hold") for fill in (-1, 256, 0.5, np.nan)],
         ],
     ),
     Op(
@@ -45,8 +63,15 @@ ROWS = [
     ),
     Op(
         "grid_sample/nearest",
-        lambda image, grid: jaxdist.grid_sample(image, grid, "nearest", padding_mode="border"),
-        [Arg("b, d, h, w, c"), Arg("b, n, 3", uniform(-1.3, 1.3))],
+        partial(jaxdist.grid_sample, method="nearest", padding_mode="wrap", channel_axis=None),
+        [Arg("b, d, h, w"), Arg("b, n, 3", uniform(-1.3, 1.3))],
+    ),
+    Op(
+        "grid_sample/filled",
+        lambda image, grid, fill: jaxdist.grid_sample(image, grid, fill_value=fill, channel_axis=1),
+        [Arg("b, c, w"), Arg("b, n, 1", uniform(-1.3, 1.3)), Arg("c")],
+        may_be_empty=("b", "c", "w", "n"),
+        mask=sample_inside_a_nan_fill,
     ),
     Op(
         "bilinear_sampler",
@@ -66,10 +91,16 @@ ROWS = [
         may_be_empty=("b", "h"),
         bad_calls=[
             (lambda: jaxdist.affine_grid(np.ones((2, 2, 3)), (2, 3, 4, 5)), "without batch"),
-            (lambda: jaxdist.affine_grid(np.eye(3), (4, 5)), r"d, d \+ 1"),
+            (lambda: jaxdist.affine_grid(np.eye(4), (4, 5)), r"d, d \+ 1"),
+            (lambda: jaxdist.affine_grid(np.eye(3), (4, 5), units="pixel"), "'pixels'"),
             (lambda: jaxdist.affine_grid(np.eye(2, 3), (4, -5)), "at least 0"),
             (lambda: jaxdist.affine_grid(np.eye(2, 3), (4, 5.0)), "integer"),
         ],
+    ),
+    Op(
+        "affine_grid/homography",
+        lambda theta, like: jaxdist.affine_grid(theta, like.shape, units="pixels"),
+        [Arg("b, 3, 3", homographies), SizesOnly("h, w")],
     ),
     Op(
         "divisive_normalization",

@@ -6,7 +6,7 @@ import pytest
 from skimage import data
 
 import jaxdist
-from tests.image.warp_cases import CASES, assert_agrees
+from tests.warp.warp_cases import CASES, assert_agrees
 from tests.peers.record_warp import torch_affine_grid, torch_normalizations, torch_sample
 
 PHOTO = (data.astronaut()[None] / 255).astype(np.float32)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jax.sharding import PartitionSpec
 
 from jaxdist import affine_grid, bilinear_sampler, grid_sample
-from tests.image.warp_cases import CASES, PADDING_MODES, RECORDING, Case, assert_agrees
+from tests.warp.warp_cases import CASES, PADDING_MODES, RECORDING, Case, assert_agrees
 
 # Compiling a gradient is slow: here each method and each padding is differentiated in two
 # dimensions, and tests/peers does the rest.
@@ -45,6 +45,8 @@ def exact_weights(position, n, method, padding_mode, align_corners=False):
         if padding_mode == "reflection":
             line = [*range(n), *(range(n - 2, 0, -1) if align_corners else range(n - 1, -1, -1))]
             weights[line[i % len(line)]] += weight
+        elif padding_mode == "wrap":
+            weights[i % n] += weight
         elif padding_mode == "border" or 0 <= i < n:
             weights[min(max(i, 0), n - 1)] += weight
     return weights
@@ -78,6 +80,8 @@ def test_affine_grid_puts_a_single_pixel_at_the_centre():
         ("linear", "border", False, 3),
         ("linear", "reflection", False, 3),
         ("linear", "reflection", True, 1),
+        ("linear", "wrap", False, 3),
+        ("cubic", "wrap", True, 3),
         ("cubic", "zeros", False, 3),
         ("cubic", "border", False, 5),
         ("cubic", "reflection", False, 2),
@@ -108,6 +112,7 @@ def test_cubic_volume_is_cubic_along_each_axis():
         ("nearest", "border", [3, 1, 3, 1, np.nan]),
         ("cubic", "border", [3, 1, 3, 1, np.nan]),
         ("linear", "reflection", [2, 2, np.nan, np.nan, np.nan]),  # 3e38 is a multiple of 4
+        ("linear", "wrap", [2, 2, np.nan, np.nan, np.nan]),
     ],
 )
 def test_huge_infinite_and_nan_coordinates(method, padding_mode, expected):
@@ -155,6 +160,20 @@ def test_whole_pixels_come_back_bit_for_bit(method, dtype):
     grid = np.stack(np.meshgrid(range(3), range(2)), axis=-1)
     result = grid_sample(image.reshape(2, 3, 1), grid, method, units="pixels")
     assert np.asarray(result).tobytes() == image.tobytes()
+
+
+@pytest.mark.usefixtures("optimized")
+@pytest.mark.parametrize("options", [{"align_corners": True}, {}, {"units": "pixels"}], ids=str)
+def test_slope_holds_within_rounding_of_a_whole_pixel(options):
+    n = 1000
+    ramp, pixels = np.float32(1000 + np.arange(n))[:, None], np.arange(1, n - 1)[:, None]
+    rate = 1 if "units" in options else (n - 1) / 2 if options else n / 2
+    grid = pixels if "units" in options else (pixels - (n - 1) / 2) / rate
+
+    def value(tenths):  # with a product of the caller's, which XLA could fuse too
+        return grid_sample(ramp, tenths * 0.1, **options).sum()
+
+    np.testing.assert_allclose(jax.jit(jax.grad(value))(np.float32(10 * grid)), 0.1 * rate, 1e-3)
 
 
 def test_identity_theta_returns_the_image():
@@ -324,6 +343,7 @@ def test_gradient_of_a_batch_without_points():
     assert (in_image.tolist(), in_points.shape) == ((0 * image).tolist(), points.shape)
 
 
+@pytest.mark.once
 def test_a_cotangent_shared_by_a_vmap_still_takes_the_points_in_parts():
     image, points = np.ones((8, 9, 32), np.float32), np.ones((8, 2**17, 1), np.float32)
     compiled = jax.jit(jax.vmap(jax.grad(total))).lower(image, points).compile()

@@ -10,7 +10,7 @@ import numpy as np
 import jaxdist
 
 RECORDING = Path(__file__).with_name("warp_recorded.npz")
-PADDING_MODES = ("zeros", "border", "reflection")
+PADDING_MODES = ("zeros", "border", "reflection")  # PyTorch has no "wrap"
 
 
 class Case(NamedTuple):

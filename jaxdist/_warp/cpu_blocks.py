@@ -1,10 +1,8 @@
-"""From a point to the block of pixels that it reads, and their weights."""
+"""A point's taps as a block of adjacent pixels, which a CPU reads from one index."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +10,10 @@ import numpy as np
 from jax import lax
 
 from jaxdist._core import kernels
+from jaxdist._warp.default import read
+from jaxdist._warp.taps import CUBIC_COEFFICIENT, WIDTHS, Sampling, locate, padded
 from shape_poly import Dim
 
-WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
-CUBIC_COEFFICIENT = -0.75  # PyTorch's
 MOST_UNROLLED_TAPS = 8  # more take seconds to compile
 
 Place = int | jax.Array  # along one axis of the block
@@ -23,52 +21,41 @@ Tap = Sequence[Place]  # x first
 Arrays = Sequence[jax.Array]  # where there is one for each axis, x comes first
 
 
-class Sampling(NamedTuple):
-    """The options of `grid_sample`."""
-
-    method: str
-    padding_mode: str
-    align_corners: bool
-    units: str
-
-
-class Footprint:
+class Blocks:
     """The blocks that points, `(N, d)`, read in an image of the given spatial shape.
 
-    A block is moved to lie inside the image, so its pixels are at fixed offsets from one index.
+    Unless it wraps, a block is moved to lie inside the image, so its pixels are at fixed offsets.
     The padding goes into the weights: what falls outside is dropped, or added to the pixel that
-    it stands for. A point with a NaN coordinate has no weight anywhere. `background` is the
-    sample before any pixel is added: NaN for such a point, else 0.
+    it stands for. A point with a NaN coordinate has no weight anywhere, and `nan_or_zero` marks it.
     """
 
     def __init__(self, points: jax.Array, spatial: Sequence[Dim], how: Sampling):
         self._how, self._columns = how, jnp.unstack(points, axis=1)
         self.taps = list(itertools.product(range(WIDTHS[how.method]), repeat=len(spatial)))
         self._lengths = [jnp.array(size, jnp.int32) for size in spatial[::-1]]
+        self._wraps = how.padding_mode == "wrap"
+        # How many places of a block have a pixel.
+        self._room = [n + WIDTHS[how.method] if self._wraps else n for n in self._lengths]
         windows = map(partial(_window, how=how), self._columns, self._lengths)
-        starts, self._profiles, undefined = zip(*windows, strict=True)
+        self._starts, self._profiles, undefined = zip(*windows, strict=True)
         nan = points.dtype.type(np.nan)
-        self.background = jnp.where(reduce(lax.bitwise_or, undefined), nan, 0)[:, None]
-        self._start = _flat_start(starts, self._lengths, self.taps[-1])
+        self.nan_or_zero = jnp.where(reduce(lax.bitwise_or, undefined), nan, 0)[:, None]
+        self._start = _flat_start(self._starts, self._lengths, self.taps[-1])
 
     def index(self, tap: Tap) -> jax.Array:
         """Return the tap's row in the flattened image, `(N, 1)`."""
-        return self._start + _offset(tap, self._lengths)
-
-    def read(self, image: jax.Array, tap: Tap, dtype: np.dtype) -> jax.Array:
-        """Return the tap's pixel, `(N, C)`."""
-        rows = image.reshape(math.prod(image.shape[:-1]), image.shape[-1])
-        numbers = lax.GatherDimensionNumbers((1,), (0,), (0,))
-        pixels = lax.gather(rows, self.index(tap), numbers, (1, rows.shape[1]), mode="clip")
-        return pixels.astype(dtype)
+        if not self._wraps:
+            return self._start + _offset(tap, self._lengths)
+        axes = zip(self._starts, tap, self._lengths, strict=True)
+        return _offset([(start + place) % n for start, place, n in axes], self._lengths)[:, None]
 
     def weight(self, tap: Tap) -> jax.Array:
         """Return the tap's weight, `(N,)`."""
-        return _weight(self._profiles, self._lengths, tap)
+        return _weight(self._profiles, self._room, tap)
 
     def pixels_and_weights(self, image: jax.Array, taps: Sequence[Tap]) -> tuple[Arrays, Arrays]:
         """Return each tap's `(N, C)` pixel and `(N, 1)` weight, in the dtype of the points."""
-        pixels = [self.read(image, tap, self.background.dtype) for tap in taps]
+        pixels = [read(image, self.index(tap)).astype(self.nan_or_zero.dtype) for tap in taps]
         return pixels, [self.weight(tap)[:, None] for tap in taps]
 
     def slopes(self) -> Callable[[Tap], Arrays]:
@@ -77,7 +64,7 @@ class Footprint:
             jax.jvp(lambda x, n=n: _window(x, n, self._how)[1], [x], [jnp.ones_like(x)])[1]
             for x, n in zip(self._columns, self._lengths, strict=True)
         ]
-        return partial(_slopes, self._profiles, rates, self._lengths)
+        return partial(_slopes, self._profiles, rates, self._room)
 
     def sum(self, fn: Callable[[Sequence[Tap]], jax.Array], start: jax.Array) -> jax.Array:
         """Return `start` plus `fn(taps)`, summed over groups that hold each tap once."""
@@ -140,58 +127,16 @@ def _window(coordinate: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Arr
 
     A cubic profile is the `(4, N)` weights. Any other is the position within the block.
     """
-    width = WIDTHS[how.method]
-    position = _position(coordinate, n, how)
-    position = jnp.round(position) if how.method == "nearest" else position
-    whole = jnp.floor(position)
-    # The conversion saturates, so this is right for huge and infinite coordinates too.
-    pixel = jnp.clip(whole.astype(jnp.int32), -width, n + width)
-    flat = jnp.isinf(position)
-    if how.method != "cubic" and how.padding_mode != "zeros":
-        # There is no slope beyond the end pixels nor, as in PyTorch, on them.
-        flat = (position <= 0) | (position >= (n - 1).astype(position.dtype))
-        pixel = jnp.clip(pixel, 0, n - 1)
-    fraction = jnp.where(flat, 0, position - whole)
-    start = jnp.clip(pixel - (width - 1) // 2, 0, jnp.maximum(n - width, 0))
-    if how.method == "cubic":
-        return start, _cubic(pixel, fraction, start, n, how), jnp.isnan(position)
-    return start, (pixel - start).astype(fraction.dtype) + fraction, jnp.isnan(position)
-
-
-def _cubic(
-    pixel: jax.Array, fraction: jax.Array, start: jax.Array, n: jax.Array, how: Sampling
-) -> jax.Array:
-    """Return the `(4, N)` weights. As in PyTorch, each neighbour is padded separately."""
+    width, wraps = WIDTHS[how.method], how.padding_mode == "wrap"
+    pixel, fraction = locate(coordinate, n, how)
+    start = pixel - (width - 1) // 2
+    start = start if wraps else jnp.clip(start, 0, jnp.maximum(n - width, 0))
+    if how.method != "cubic":
+        return start, (pixel - start).astype(fraction.dtype) + fraction, jnp.isnan(fraction)
     steps = jnp.arange(-1, 3, dtype=jnp.int32)[:, None]
     weights = kernels.cubic(fraction[None] - steps.astype(fraction.dtype), CUBIC_COEFFICIENT)
-    neighbours = pixel[None] + steps
-    if how.padding_mode == "reflection":
-        neighbours = _mirror(neighbours, n, how)
-    if how.padding_mode != "zeros":
-        neighbours = jnp.clip(neighbours, 0, n - 1)
-    block = start[None] + steps + 1
-    lands = (neighbours[None] == block[:, None]) & (block[:, None] < n)
-    return jnp.where(lands, weights[None], 0).sum(1)
-
-
-def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
-    """Return the coordinate in pixels, reflected into the image if that is the padding."""
-    reflects, n = how.padding_mode == "reflection", n.astype(coordinate.dtype)
-    if how.units == "normalized":
-        if reflects:  # exact, whereas scaling a huge coordinate would round or overflow
-            coordinate = jnp.fmod(coordinate, 4)
-        if how.align_corners:  # clipped, or a single pixel would make it infinity times zero
-            coordinate = (jnp.clip(coordinate, -1e30, 1e30) + 1) * ((n - 1) / 2)
-        else:
-            coordinate = (coordinate + 1) * (n / 2) - 0.5
-    if not reflects:
-        return coordinate
-    period = jnp.maximum(2 * (n - 1 if how.align_corners else n), 1)
-    return _mirror(jnp.fmod(coordinate, period), n, how)
-
-
-def _mirror(position: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
-    """Mirror about the centres of the end pixels if corners are aligned, else about the edges."""
-    low, high = (0, 2 * n - 2) if how.align_corners else (-1, 2 * n - 1)  # twice their positions
-    position = jnp.where(2 * position < low, low - position, position)
-    return jnp.where(2 * position > high, high - position, position)
+    if not wraps:
+        neighbours, block = padded(pixel[None] + steps, n, how), start[None] + steps + 1
+        lands = (neighbours[None] == block[:, None]) & (block[:, None] < n)
+        weights = jnp.where(lands, weights[None], 0).sum(1)
+    return start, weights, jnp.isnan(fraction)

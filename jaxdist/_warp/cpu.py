@@ -1,0 +1,79 @@
+"""`sample` and `points_gradient` for a CPU, written so that XLA vectorises them over channels."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._warp import default
+from jaxdist._warp.cpu_blocks import Blocks, Tap
+from jaxdist._warp.taps import Sampling
+from shape_poly import Dim
+
+
+def sample(
+    image: jax.Array, points: jax.Array, *, spatial: tuple[Dim, ...], how: Sampling, dtype: np.dtype
+) -> jax.Array:
+    if how.method == "nearest":
+        return default.sample(image, points, spatial=spatial, how=how, dtype=dtype)
+    blocks = Blocks(points, spatial, how)
+
+    def blend(taps: Sequence[Tap]) -> jax.Array:
+        pixels, weights = blocks.pixels_and_weights(image, taps)
+        return reduce(lax.add, map(_masked_product, weights, pixels))
+
+    shape = (points.shape[0], image.shape[-1])
+    result = blocks.sum(blend, jnp.broadcast_to(blocks.nan_or_zero, shape))
+    return default.with_whole_pixels_copied(result.astype(dtype), image, points, how)
+
+
+def points_gradient(
+    cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
+) -> jax.Array:
+    # Or XLA would share the gathers with the forward pass, and store them all.
+    image, points = lax.optimization_barrier((image, points))
+    blocks = Blocks(points, image.shape[:-1], how)
+    slopes = blocks.slopes()
+
+    def gradient(taps: Sequence[Tap]) -> jax.Array:
+        pixels, weights = blocks.pixels_and_weights(image, taps)
+        masked = _finite_unless_weighted(cotangent, reduce(lax.add, map(jnp.abs, weights)))
+        products = [pixel * masked for pixel in map(_finite_unless_weighted, pixels, weights)]
+        by_coordinate = zip(*map(slopes, taps), strict=True)
+        terms = [_dot((slope[:, None] for slope in axis), products) for axis in by_coordinate]
+        columns = [column[:, None] for column in _channel_sums(terms)]
+        # Selected, because XLA would store each column before it concatenates them.
+        return lax.select_n(*jnp.broadcast_arrays(jnp.arange(len(columns))[None], *columns))
+
+    return blocks.sum(gradient, jnp.zeros_like(points))
+
+
+def _masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
+    # A test that is the same for all channels would become a branch, and stop vectorisation.
+    per_channel = jnp.arange(1, value.shape[1] + 1, dtype=weight.dtype)[None]
+    return jnp.where(weight * per_channel == 0, 0, weight * value)
+
+
+def _finite_unless_weighted(value: jax.Array, weight: jax.Array) -> jax.Array:
+    # One comparison, for the same reason.
+    masking_weight = jnp.where(jnp.isfinite(value), value.dtype.type(np.nan), 0)
+    return jnp.where(weight == masking_weight, 0, value)
+
+
+def _dot(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
+    return reduce(lax.add, map(jnp.multiply, left, right))
+
+
+def _channel_sums(arrays: list[jax.Array]) -> list[jax.Array]:
+    """Sum in one reduction. XLA fuses that with the gathers, but not separate sums."""
+    zeros = [np.zeros((), x.dtype) for x in arrays]
+    add = partial(jax.tree.map, jnp.add)
+    count, channels = arrays[0].shape
+    if isinstance(channels, int) and channels >= 32 and channels % 4 == 0:
+        # XLA would add the channels one by one. Quarters are added as vectors.
+        quarters = [x.reshape(count, 4, channels // 4) for x in arrays]
+        arrays = lax.reduce(quarters, zeros, add, (1,))
+    return lax.reduce(arrays, zeros, add, (1,))

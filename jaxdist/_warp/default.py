@@ -1,0 +1,101 @@
+"""Sampling one image, `(*spatial, C)`, at points, `(N, d)`: one gather, and JAX's derivatives."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdist._core.dtypes import is_floating
+from jaxdist._core.masking import finite_unless_weighted, masked_product, with_exact_values
+from jaxdist._warp.taps import Sampling, taps
+from shape_poly import Dim
+
+
+def sample(
+    image: jax.Array, points: jax.Array, *, spatial: tuple[Dim, ...], how: Sampling, dtype: np.dtype
+) -> jax.Array:
+    """Return the `(N, C)` samples as `dtype`. Sums are computed in the dtype of `points`."""
+    indices, weights, nan_or_zero = _footprint(points, spatial, how)
+    pixels = read(image, indices[..., None])
+    if how.method == "nearest":
+        background = nan_or_zero.astype(dtype) if is_floating(dtype) else dtype.type(0)
+        return jnp.where(weights[0, :, None] == 0, background, pixels[0].astype(dtype))
+    result = masked_product(weights[..., None], pixels.astype(points.dtype)).sum(0) + nan_or_zero
+    return with_whole_pixels_copied(result.astype(dtype), image, points, how)
+
+
+def splat(
+    values: jax.Array,
+    points: jax.Array,
+    *,
+    spatial: tuple[Dim, ...],
+    how: Sampling,
+    dtype: np.dtype,
+) -> jax.Array:
+    """Return the transpose of `sample`: the values, added to the pixels that their points read."""
+    indices, weights, _ = _footprint(points, spatial, how)
+    terms = masked_product(weights[..., None], values.astype(points.dtype)[None])
+    total = jnp.zeros_like(points, shape=(math.prod(spatial), values.shape[1]))
+    numbers = lax.ScatterDimensionNumbers((2,), (0,), (0,))
+    total = lax.scatter_add(total, indices[..., None], terms, numbers, mode="clip")
+    return total.astype(dtype).reshape(*spatial, values.shape[1])
+
+
+def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
+    """Return the derivative of the samples as the points move."""
+    return jax.jvp(partial(_of_points, image, how), [points], [move])[1]
+
+
+def points_gradient(
+    cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
+) -> jax.Array:
+    """Return the transpose of `change`."""
+    # Or XLA would share the gather with the forward pass, and store every tap's pixels.
+    image, points = lax.optimization_barrier((image, points))
+    weight = abs(_footprint(points, image.shape[:-1], how)[1]).sum(0)[:, None]
+    _, pullback = jax.vjp(partial(_of_points, image, how), points)
+    return pullback(finite_unless_weighted(cotangent, weight))[0]
+
+
+def read(image: jax.Array, indices: jax.Array) -> jax.Array:
+    """Return the pixels, `(..., C)`, at indices, `(..., 1)`, into the flattened image."""
+    rows = image.reshape(math.prod(image.shape[:-1]), image.shape[-1])
+    numbers = lax.GatherDimensionNumbers((indices.ndim - 1,), (0,), (0,))
+    return lax.gather(rows, indices, numbers, (1, rows.shape[1]), mode="clip")
+
+
+def with_whole_pixels_copied(
+    result: jax.Array, image: jax.Array, points: jax.Array, how: Sampling
+) -> jax.Array:
+    """Restore what arithmetic loses at whole indices: the sign of zero, and subnormal numbers."""
+    if how.units != "pixels":
+        return result
+    nearest = how._replace(method="nearest")
+    copies = sample(image, points, spatial=image.shape[:-1], how=nearest, dtype=result.dtype)
+    return with_exact_values(result, jnp.all(points == jnp.floor(points), 1, keepdims=True), copies)
+
+
+def _of_points(image: jax.Array, how: Sampling, points: jax.Array) -> jax.Array:
+    return sample(image, points, spatial=image.shape[:-1], how=how, dtype=points.dtype)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _footprint(
+    points: jax.Array, spatial: Sequence[Dim], how: Sampling
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Return the `(taps, N)` flat indices and weights, and `(N, 1)` NaN for a NaN point, else 0."""
+    count = points.shape[0]
+    indices, weights = jnp.zeros((1, count), jnp.uint32), jnp.ones((1, count), points.dtype)
+    nan_or_zero = jnp.zeros(count, points.dtype)
+    for size, coordinate in zip(spatial, jnp.unstack(points, axis=1)[::-1], strict=True):
+        n = jnp.array(size, jnp.int32)
+        axis = taps(coordinate, n, how)
+        indices = indices[:, None] * n.astype(jnp.uint32) + axis.pixels.astype(jnp.uint32)[None]
+        weights = weights[:, None] * axis.weights[None]
+        indices, weights = lax.collapse(indices, 0, 2), lax.collapse(weights, 0, 2)
+        nan_or_zero += axis.nan_or_zero
+    return indices, weights, nan_or_zero[:, None]

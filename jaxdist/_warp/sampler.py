@@ -1,0 +1,72 @@
+"""The primitives that sample one image, `(*spatial, C)`, at points, `(N, d)`.
+
+Left to itself, JAX would keep an `(N, C)` array per tap for the backward pass. These keep nothing
+but the arguments.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+
+from jaxdist._core.dtypes import is_floating
+from jaxdist._core.lowering import LinearOp, Lowerings
+from jaxdist._core.masking import masked_product, with_exact_values
+from jaxdist._core.parts import vmap_in_groups
+from jaxdist._warp import cpu, cpu_splat, default
+from jaxdist._warp.taps import Sampling, taps
+from shape_poly import Dim
+
+_in_image = LinearOp(
+    "grid_sample",
+    Lowerings(default.sample, cpu=cpu.sample),
+    Lowerings(
+        default.splat,
+        cpu=partial(cpu_splat.splat, one_device=False),
+        one_cpu=partial(cpu_splat.splat, one_device=True),
+        one_cpu_vmap=vmap_in_groups,
+    ),
+)
+_in_points = LinearOp(
+    "grid_sample_change",
+    Lowerings(default.change),
+    Lowerings(default.points_gradient, cpu=cpu.points_gradient),
+)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def sample(image: jax.Array, points: jax.Array, how: Sampling, dtype: np.dtype) -> jax.Array:
+    """Return the `(N, C)` samples as `dtype`. Sums are computed in the dtype of `points`."""
+    return _in_image(image, points, spatial=image.shape[:-1], how=how, dtype=dtype)
+
+
+def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Sequence) -> Any:
+    (image, points), (image_dot, points_dot) = primals, tangents
+    result, terms = sample(image, points, how, dtype), []
+    if not isinstance(image_dot, SymbolicZero):
+        terms.append(sample(image_dot.astype(dtype), points, how, dtype))
+    if not isinstance(points_dot, SymbolicZero) and how.method != "nearest":
+        terms.append(_in_points(points_dot, image, points, how=how).astype(dtype))
+    return result, reduce(jnp.add, terms) if terms else zero_from_primal(result, True)
+
+
+sample.defjvp(_sample_jvp, symbolic_zeros=True)
+
+
+def with_fill(
+    samples: jax.Array, fill: jax.Array, points: jax.Array, spatial: Sequence[Dim], how: Sampling
+) -> jax.Array:
+    """Turn samples with zero padding into those with `fill`, `(1, C)` or `(1, 1)`, outside."""
+    outside = jnp.zeros_like(points[:, :1])
+    for size, coordinate in zip(spatial[::-1], jnp.unstack(points, axis=1), strict=True):
+        on_axis = taps(coordinate, jnp.array(size, jnp.int32), how).weight_outside
+        outside += (1 - outside) * on_axis[:, None]
+    fill = fill.astype(samples.dtype)
+    if not is_floating(samples.dtype):
+        return jnp.where(outside == 0, samples, fill)
+    filled = samples + masked_product(outside.astype(samples.dtype), fill)
+    return with_exact_values(filled, outside == 0, samples)

@@ -1,0 +1,121 @@
+"""From a coordinate to its taps: the pixels that it reads along one axis, and their weights."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxdist._core import kernels
+
+WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
+CUBIC_COEFFICIENT = -0.75  # PyTorch's
+FAR = 1e30  # outside any image, and a whole number
+
+
+class Sampling(NamedTuple):
+    """The options of `grid_sample`."""
+
+    method: str
+    padding_mode: str
+    align_corners: bool
+    units: str
+
+
+class Location(NamedTuple):
+    """A position on an axis, as the pixel at or before it and the distance from there."""
+
+    pixel: jax.Array
+    fraction: jax.Array  # NaN for a NaN coordinate
+
+
+class Taps(NamedTuple):
+    """Arrays with a leading axis of one, two or four taps, then the shape of the coordinates."""
+
+    pixels: jax.Array  # always inside the image
+    weights: jax.Array  # zero for a tap in zero padding, and for a NaN coordinate
+    weight_outside: jax.Array  # without the leading axis: what the zero padding gets in all
+    nan_or_zero: jax.Array  # likewise: NaN for a NaN coordinate
+
+
+def taps(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Taps:
+    """Return the taps on an axis of `n` pixels. As in PyTorch, each is padded separately."""
+    pixel, fraction = locate(coordinate, n, how)
+    is_nan, width = jnp.isnan(fraction), WIDTHS[how.method]
+    steps = jnp.arange(width, dtype=jnp.int32).reshape(width, *[1] * pixel.ndim) - (width - 1) // 2
+    pixels = pixel[None] + steps
+    distances = jnp.where(is_nan, 0, fraction)[None] - steps.astype(fraction.dtype)
+    if how.method == "cubic":
+        weights = kernels.cubic(distances, CUBIC_COEFFICIENT)
+    else:  # Not `kernels.linear`: on a whole pixel, the slope must be the one towards the next.
+        weights = jnp.where(steps == 0, 1 - distances, jnp.where(is_nan, 0, fraction)[None])
+    inside = ~is_nan[None] & ((how.padding_mode != "zeros") | ((pixels >= 0) & (pixels < n)))
+    return Taps(
+        jnp.clip(padded(pixels, n, how), 0, n - 1),
+        jnp.where(inside, weights, 0),
+        jnp.where(inside.any(0), jnp.where(inside, 0, weights).sum(0), 1),
+        nan_or_zero(fraction),
+    )
+
+
+def nan_or_zero(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isnan(x), jax.lax.stop_gradient(x), 0)
+
+
+def locate(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Location:
+    position = _position(coordinate, n, how)
+    position = jnp.round(position) if how.method == "nearest" else position
+    whole = jnp.floor(position)
+    pixel, fraction = whole.astype(jnp.int32), position - whole  # the conversion saturates
+    if how.padding_mode == "wrap":
+        return Location(pixel, fraction)
+    if how.method == "cubic" or how.padding_mode == "zeros":
+        return Location(jnp.clip(pixel, -WIDTHS[how.method], n + WIDTHS[how.method]), fraction)
+    # There is no slope beyond the end pixels nor, as in PyTorch, on them.
+    flat = (position <= 0) | (position >= (n - 1).astype(position.dtype))
+    return Location(jnp.clip(pixel, 0, n - 1), jnp.where(flat, 0, fraction))
+
+
+def padded(pixels: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
+    """Return the pixels of the image that these stand for. Zero padding leaves them outside."""
+    if how.padding_mode == "zeros":
+        return pixels
+    if how.padding_mode == "wrap":
+        return pixels % n
+    if how.padding_mode == "reflection" and how.method == "cubic":
+        pixels = _mirror(pixels, n, how)
+    return jnp.clip(pixels, 0, n - 1)
+
+
+def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
+    """Return the coordinate in pixels, within two periods of 0 if the padding is periodic."""
+    periodic, n = how.padding_mode in ("reflection", "wrap"), n.astype(coordinate.dtype)
+    position = coordinate if periodic else _rounded(coordinate)
+    if how.units == "normalized":
+        if periodic:  # exact, whereas scaling a huge coordinate would round or overflow
+            shorter_than_its_period = how.padding_mode == "wrap" and how.align_corners
+            coordinate = jnp.fmod(coordinate, 4 * n if shorter_than_its_period else 4)
+        if how.align_corners:  # finite, or a single pixel would make it infinity times zero
+            position = _rounded((jnp.clip(coordinate, -FAR, FAR) + 1) * ((n - 1) / 2))
+        else:
+            position = _rounded((coordinate + 1) * (n / 2)) - 0.5
+    if how.padding_mode == "wrap":  # two periods, so that ties still go to the even pixel
+        return jnp.fmod(position, 2 * n)
+    if how.padding_mode == "reflection":
+        period = jnp.maximum(2 * (n - 1 if how.align_corners else n), 1)
+        return _mirror(jnp.fmod(position, period), n, how)
+    return position
+
+
+def _rounded(x: jax.Array) -> jax.Array:
+    """Return `x` made finite, in a way that also keeps a product out of a fused multiply-add.
+
+    That would subtract the floor of the rounded product from the exact one: a negative fraction.
+    """
+    return jnp.clip(x, -FAR, FAR)
+
+
+def _mirror(position: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
+    """Mirror about the centres of the end pixels if corners are aligned, else about the edges."""
+    low, high = (0, 2 * n - 2) if how.align_corners else (-1, 2 * n - 1)  # twice their positions
+    position = jnp.where(2 * position < low, low - position, position)
+    return jnp.where(2 * position > high, high - position, position)
