@@ -123,18 +123,29 @@ class LinearOp(Op):
     `jax.custom_vjp` would rule out forward mode. The lowerings of `transpose` take a cotangent,
     then the same other arrays and options. `op.transpose` is the primitive that runs them.
 
-    Where `vmap` shares the first array, JAX transposes the default lowering instead, and must be
-    able to: the hand-written transpose would hold one gradient for each element of the batch.
+    Where `vmap` shares the first array, the hand-written transpose would hold one gradient for
+    each element of the batch, so JAX transposes the default lowering instead. `shares_first` says
+    whether it can, for the op and for its transpose. Where it cannot, the array is broadcast.
     """
 
     def __init__(
-        self, name: str, forward: Lowerings, transpose: Lowerings, *, takes_batch: bool = False
+        self,
+        name: str,
+        forward: Lowerings,
+        transpose: Lowerings,
+        *,
+        takes_batch: bool = False,
+        shares_first: tuple[bool, bool] = (True, False),
     ):
-        self._define(name, forward, takes_batch)
-        self.transpose = _Transpose(self, f"{name}_transpose", transpose, takes_batch)
+        self.transpose: LinearOp = object.__new__(LinearOp)
+        other = self.transpose
+        other.transpose = self
+        self._define(name, forward, takes_batch, shares_first[0])
+        other._define(f"{name}_transpose", transpose, takes_batch, shares_first[1])
 
-    def _define(self, name: str, lowerings: Lowerings, takes_batch: bool) -> None:
-        Op.__init__(self, name, lowerings, takes_batch=takes_batch)
+    def _define(self, name: str, lowerings: Lowerings, takes_batch: bool, shares: bool) -> None:
+        super().__init__(name, lowerings, takes_batch=takes_batch)
+        self._shares_first = shares
         ad.primitive_transposes[self._primitive] = self._transpose
 
     def _jvp(self, args: Sequence, tangents: Sequence, **params: Any) -> Any:
@@ -159,14 +170,8 @@ class LinearOp(Op):
             [result] = pull(cotangent)
         return [result, *[None] * len(others)]
 
-
-class _Transpose(LinearOp):
-    def __init__(self, of: LinearOp, name: str, lowerings: Lowerings, takes_batch: bool):
-        self._define(name, lowerings, takes_batch)
-        self.transpose: Any = of
-
     def _may_share(self, position: int) -> bool:
-        return position > 0 and super()._may_share(position)
+        return (position > 0 or self._shares_first) and super()._may_share(position)
 
 
 def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
