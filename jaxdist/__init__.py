@@ -12,7 +12,7 @@ from jaxdist._normalization.api import (
     divisive_normalization,
     subtractive_normalization,
 )
-from jaxdist._resize.api import resize
+from jaxdist._resize.api import resize, resized_crop
 from jaxdist._sampling.api import multinomial
 from jaxdist._warp.api import affine_grid, bilinear_sampler, grid_sample
 
@@ -38,6 +38,7 @@ __all__ = [
     "multinomial",
     "prob2logit",
     "resize",
+    "resized_crop",
     "subtractive_normalization",
     "sum_right_most",
 ]

@@ -52,8 +52,9 @@ digamma
 gammaln
 erf
 erfinv
-resize(image, shape, method='linear', antialias=None, precision=Precision.HIGHEST, *, axes=None,
-    align_corners=False, convention='jax')
+resize(image, shape=None, method='linear', antialias=None, precision=Precision.HIGHEST, *,
+    axes=None, align_corners=False, convention='jax', scale=None, dtype=None)
+resized_crop(image, box, shape, method='linear', *, antialias=True, dtype=None)
 grid_sample(image, grid, method='linear', *, padding_mode='zeros', align_corners=False,
     units='normalized', fill_value=0, channel_axis=-1)
 affine_grid(theta, shape, *, align_corners=False, units='normalized')

@@ -64,6 +64,7 @@ def valid_calls():
     yield method("relaxed_sample", KEY, 0.5)
     yield method("truncate")
     yield jaxdist.resize, (IMAGES, (2, 3, 6, 3))
+    yield jaxdist.resized_crop, (IMAGES, [0, 1, 3, 4], (2, 6))
     yield jaxdist.grid_sample, (IMAGES, GRID)
     yield jaxdist.affine_grid, (ROWS, (3, 4))
     yield jaxdist.bilinear_sampler, (IMAGES, GRID[..., 0], GRID[..., 1])

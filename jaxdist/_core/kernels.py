@@ -10,9 +10,9 @@ Array = Any  # from NumPy or from JAX
 
 
 def linear(distance: Array) -> Array:
-    """Return the triangle of radius 1."""
-    xp, x = distance.__array_namespace__(), abs(distance)
-    return xp.where(x < 1, 1 - x, 0)
+    """Return the triangle of radius 1. At its three kinks it has the slope to their right."""
+    xp = distance.__array_namespace__()
+    return xp.where((distance >= -1) & (distance < 1), 1 - abs(distance), 0)
 
 
 def cubic(distance: Array, coefficient: float) -> Array:

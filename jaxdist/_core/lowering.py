@@ -30,6 +30,8 @@ class Lowerings(NamedTuple):
     # batch, which could else be sharded, or call a native kernel, which an export cannot carry.
     one_cpu: Function | None = None
     one_cpu_vmap: Callable[[Function, tuple[int | None, ...]], Function] = jax.vmap
+    # Traced in place of a long `default` where only the shape and dtype of the result matter.
+    shape_rule: Function | None = None
 
 
 class Op:
@@ -71,8 +73,9 @@ class Op:
     def _run_default(self, *arrays: jax.Array, vmaps: Vmaps, **options: Any) -> Any:
         return reduce(jax.vmap, vmaps, partial(self.lowerings.default, **options))(*arrays)
 
-    def _abstract_eval(self, *avals: Any, **params: Any) -> Any:
-        results = jax.make_jaxpr(partial(self._run_default, **params))(*avals).out_avals
+    def _abstract_eval(self, *avals: Any, vmaps: Vmaps, **options: Any) -> Any:
+        fn = partial(self.lowerings.shape_rule or self.lowerings.default, **options)
+        results = jax.make_jaxpr(reduce(jax.vmap, vmaps, fn))(*avals).out_avals
         return results if self._primitive.multiple_results else results[0]
 
     def _lower(

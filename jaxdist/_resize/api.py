@@ -1,5 +1,6 @@
 """Resizing images and other arrays."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import max_dim, min_dim
+from jax.core import min_dim
+from jax.typing import DTypeLike
 
-from jaxdist._core import checks as _checks
+from jaxdist._core import checks
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.sharding import partitioned, spec_of
+from jaxdist._core.lowering import vary_alike
+from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._resize import coordinates
-from jaxdist._resize.conventions import CONVENTIONS
-from jaxdist._resize.resample import resample
-from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
+from jaxdist._resize.conventions import CONVENTIONS, COPYING_METHODS
+from jaxdist._resize.crop import LONGEST_SIDE, crop_batch
+from jaxdist._resize.factors import as_factors, scaled_size
+from jaxdist._resize.resample import Options, resample
+from shape_poly import Dim, decide, symbolic_equal_dim
 
 _METHODS = {
     **{method: method for method in CONVENTIONS["jax"].plain},
@@ -27,8 +32,8 @@ _METHODS = {
 
 
 def resize(
-    image: _checks.ArrayLike,
-    shape: Dim | Sequence[Dim],
+    image: checks.ArrayLike,
+    shape: Dim | Sequence[Dim] | None = None,
     method: str | jax.image.ResizeMethod = "linear",
     antialias: bool | None = None,
     precision: lax.PrecisionLike = lax.Precision.HIGHEST,
@@ -36,6 +41,8 @@ def resize(
     axes: int | Sequence[int] | None = None,
     align_corners: bool = False,
     convention: str = "jax",
+    scale: float | Sequence[float] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """Resizes an array, as JAX, PyTorch, Pillow, OpenCV or TensorFlow would.
 
@@ -47,19 +54,23 @@ def resize(
         image: An array of any rank.
         shape: The size of every axis of the result, or of `axes` alone. Sizes may be symbolic.
         method: `"nearest"`, `"linear"`, `"cubic"`, `"lanczos3"`, `"lanczos4"`, `"lanczos5"`,
-            `"area"`, or anything else that `jax.image.resize` takes.
+            `"area"`, PyTorch's `"nearest-exact"`, or anything else that `jax.image.resize` takes.
         antialias: Whether to widen the kernel along an axis that shrinks, so that every pixel
             counts. None is the convention's default: True for JAX and Pillow, else False.
-        precision: Accepted as in `jax.image.resize`. No matrix product is involved, so every
-            setting gives the full precision.
-        axes: The axes that `shape` lists; all of them if None.
+        precision: That of the matrix products on a TPU. Other platforms use none, and always give
+            the full precision.
+        axes: The axes that `shape` or `scale` lists; all of them if None.
         align_corners: Whether output `i` lies at `i · (n_in - 1) / (n_out - 1)` instead.
-        convention: Whose floating-point result to give: `"jax"`, `"torch"`, `"pillow"`, `"opencv"`
+        convention: Whose result to give: `"jax"`, `"torch"`, `"pillow"`, `"opencv"`
             or `"tensorflow"`.
+        scale: In place of `shape`, one factor, or one for each of `axes`. Sizes are rounded down
+            (to nearest for OpenCV), and output `i` lies at `(i + 1/2) / scale - 1/2`.
+        dtype: The result's. An integer type rounds to nearest and saturates. From uint8 to uint8,
+            `convention="pillow"` gives Pillow's own bytes.
 
     Returns:
-        The resized array. Floats keep their dtype. Integers and booleans become float32, except
-        with `"nearest"`.
+        The resized array. Without `dtype`, floats keep theirs, and integers and booleans become
+        float32, except with the nearest methods.
 
     Raises:
         ValueError: If the library lacks this combination of options, or an empty axis is to grow.
@@ -73,58 +84,153 @@ def resize(
         [0. 1. 2. 3.]
         >>> print(resize([0, 1, 2, 3, 4], (3,), "nearest", convention="torch"))
         [0 1 3]
+        >>> print(resize([0, 100, 200], scale=1.5, dtype=jnp.uint8))
+        [  0  50 117 183]
     """
-    image = _checks.as_array("resize", "image", image)
-    shape = _full_shape(image.shape, shape, axes)
-    if isinstance(method, jax.image.ResizeMethod):
-        method = method.name.lower().replace("_", "-")
-    method = _METHODS[_checks.as_choice("resize", "method", method, _METHODS)]
-    convention = _checks.as_choice("resize", "convention", convention, CONVENTIONS)
-    if antialias is None:
-        antialias = CONVENTIONS[convention].antialias
-    antialias = _checks.as_flag("resize", "antialias", antialias)
-    align_corners = _checks.as_flag("resize", "align_corners", align_corners)
-    _check_precision(precision)
-    return _resize(image, shape, method, antialias, align_corners, convention)
+    image = checks.as_array("resize", "image", image)
+    method = _as_method("resize", method)
+    convention = checks.as_choice("resize", "convention", convention, CONVENTIONS)
+    library = CONVENTIONS[convention]
+    antialias = library.antialias if antialias is None else antialias
+    options = Options(
+        method,
+        checks.as_flag("resize", "antialias", antialias),
+        checks.as_flag("resize", "align_corners", align_corners),
+        convention,
+        _as_precision(precision),
+        _result_dtype("resize", dtype, image, method),
+    )
+    if (shape is None) == (scale is None):
+        given = "neither" if shape is None else "both"
+        raise TypeError(f"resize: got {given} of `shape` and `scale`. Pass exactly one.")
+    if scale is None:
+        return _resize(image, _full_shape(image.shape, shape, axes), None, options)
+    chosen = checks.as_axes(
+        "resize", "axes", range(image.ndim) if axes is None else axes, image.shape
+    )
+    given_factors = dict(zip(chosen, as_factors(scale, chosen), strict=True))
+    factors = tuple(given_factors.get(axis, 1.0) for axis in range(image.ndim))
+    sizes = map(partial(scaled_size, to_nearest=library.rounds_size), image.shape, factors)
+    return _resize(image, tuple(sizes), factors, options)
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
-def _resize(
-    image: jax.Array,
-    shape: tuple[Dim, ...],
-    method: str,
-    antialias: bool,
-    align_corners: bool,
-    convention: str,
+def resized_crop(
+    image: checks.ArrayLike,
+    box: checks.ArrayLike,
+    shape: Sequence[Dim],
+    method: str | jax.image.ResizeMethod = "linear",
+    *,
+    antialias: bool = True,
+    dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    _check_options(convention, method, antialias, align_corners)
-    dtype = image.dtype if is_floating(image.dtype) or method == "nearest" else np.dtype("float32")
+    """Cuts a box out of each image and resizes it. The boxes may be traced.
+
+    For whole numbers this is `resize(image[y0:y1, x0:x1], shape, method, antialias, axes=(0, 1))`.
+    Fractions move the sample positions, and the result is differentiable in the box as well as the
+    image. No pixel that the box does not touch has any effect, so a batch may hold images of
+    different true sizes, padded with anything.
+
+    Args:
+        image: `(*batch, H, W, C)`.
+        box: `(*batch, 4)`, as `(x0, y0, x1, y1)` along pixel edges: `(0, 0, W, H)` is the whole
+            image. `x1 < x0` flips the result, likewise y. A box that reaches past the image is cut
+            to it, as a slice is. The two batch shapes broadcast.
+        shape: The height and width of the result. They may be symbolic.
+        method: Any method of `resize`.
+        antialias: Whether to widen the kernel along an axis that shrinks.
+        dtype: The result's, as in `resize`.
+
+    Returns:
+        `(*batch, *shape, C)`.
+
+    Raises:
+        ValueError: If a box is not finite or touches no pixel. When it is traced, its result is NaN
+            instead, or -1 in an integer type (255 in uint8).
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from jaxdist import resized_crop
+        >>> image = jnp.arange(12).reshape(3, 4, 1)
+        >>> print(resized_crop(image, [4, 1, 0, 3], (1, 2), "area")[..., 0])
+        [[8.5 6.5]]
+    """
+    image = checks.as_array("resized_crop", "image", image)
+    boxes = checks.as_array("resized_crop", "box", box)
+    method = _as_method("resized_crop", method)
+    result, is_bad = _resized_crop(
+        image,
+        boxes,
+        checks.as_shape("resized_crop", "shape", shape),
+        method,
+        checks.as_flag("resized_crop", "antialias", antialias),
+        _result_dtype("resized_crop", dtype, image, method),
+    )
+    if checks.known_true(is_bad):
+        raise ValueError(
+            f"resized_crop: `box` is {checks.describe(box)}, and a box is not finite or touches no "
+            f"pixel of an image of height {image.shape[-3]} and width {image.shape[-2]}. "
+            "Pass (x0, y0, x1, y1) in pixels, with some area inside the image."
+        )
+    return result
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _resize(
+    image: jax.Array, shape: tuple[Dim, ...], factors: tuple[float, ...] | None, options: Options
+) -> jax.Array:
+    _check_options(options)
     kept = [symbolic_equal_dim(*sizes) for sizes in zip(image.shape, shape, strict=True)]
     spec = [name if keep else None for keep, name in zip(kept, spec_of(image), strict=True)]
     if any(symbolic_equal_dim(size, 0) for size in shape):
-        return partitioned(lambda _: jnp.zeros(shape, dtype), image, spec=spec)
+        return partitioned(lambda _: jnp.zeros(shape, options.dtype), image, spec=spec)
     for axis, keep in enumerate(kept):
         if not keep:
             _check_sizes(axis, image.shape[axis], shape[axis])
-
-    library = CONVENTIONS[convention]
-    rule = (library.antialiased if antialias else library.plain)[method]
-    corners = library.antialiased_corners if antialias else coordinates.corners
-    placement = corners if align_corners else coordinates.half_pixel
-    by_rule = partial(resample, shape=shape, rule=rule, placement=placement, dtype=dtype)
-
-    def run(image: jax.Array) -> jax.Array:
-        if method not in library.when_growing:
-            return by_rule(image)
-        growth = sum(max_dim(new - old, 0) for old, new in zip(image.shape, shape, strict=True))
-        instead = partial(by_rule, rule=library.when_growing[method])
-        return lax.cond(dimension_as_value(growth) > 0, instead, by_rule, image)
-
+    run = partial(resample, shape=shape, factors=factors, options=options)
     return partitioned(run, image, spec=spec)
 
 
+@partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _resized_crop(
+    image: jax.Array,
+    box: jax.Array,
+    shape: tuple[Dim, ...],
+    method: str,
+    antialias: bool,
+    dtype: np.dtype,
+) -> tuple[jax.Array, jax.Array]:
+    _check_crop(image.shape, box.shape, shape)
+    batch = checks.broadcast_shape("resized_crop", image=image.shape[:-3], box=box.shape[:-1])
+    rule = CONVENTIONS["jax"].rule(method, antialias)
+    run = partial(crop_batch, batch=batch, shape=shape, method=method, rule=rule, dtype=dtype)
+    spec = broadcast_spec(spec_of(image)[:-3], spec_of(box)[:-1])
+    result, is_valid = partitioned(run, *vary_alike(image, box), spec=spec)
+    return result, ~is_valid.all()
+
+
+def _as_method(function: str, method: Any) -> str:
+    if isinstance(method, jax.image.ResizeMethod):
+        method = method.name.lower().replace("_", "-")
+    return _METHODS[checks.as_choice(function, "method", method, _METHODS)]
+
+
+def _result_dtype(function: str, dtype: Any, image: jax.Array, method: str) -> np.dtype:
+    if dtype is None:
+        keeps = is_floating(image.dtype) or method in COPYING_METHODS
+        return image.dtype if keeps else np.dtype(np.float32)
+    if isinstance(dtype, str | type | np.dtype):
+        with contextlib.suppress(TypeError):
+            chosen = jax.dtypes.canonicalize_dtype(np.dtype(dtype))
+            if any(jnp.issubdtype(chosen, kind) for kind in (jnp.floating, jnp.integer, bool)):
+                return chosen
+    raise TypeError(
+        f"{function}: `dtype` is {checks.describe(dtype)}. "
+        "Pass a float or integer type, such as `jnp.float32` or `jnp.uint8`, or None."
+    )
+
+
 def _full_shape(image_shape: tuple[Dim, ...], shape: Any, axes: Any) -> tuple[Dim, ...]:
-    sizes = _checks.as_shape("resize", "shape", shape)
+    sizes = checks.as_shape("resize", "shape", shape)
     if axes is None:
         if len(sizes) == len(image_shape):
             return sizes
@@ -132,7 +238,7 @@ def _full_shape(image_shape: tuple[Dim, ...], shape: Any, axes: Any) -> tuple[Di
             f"resize: `shape` is {sizes}, but `image` has shape {image_shape}. "
             "Give a size for every axis, or say with `axes` which ones to resize."
         )
-    axes = _checks.as_axes("resize", "axes", axes, image_shape)
+    axes = checks.as_axes("resize", "axes", axes, image_shape)
     if len(sizes) != len(axes):
         raise ValueError(
             f"resize: `shape` is {sizes}, but `axes` is {axes}. Give one size for each of the axes."
@@ -160,7 +266,8 @@ def _check_sizes(axis: int, n_in: Dim, n_out: Dim) -> None:
         )
 
 
-def _check_options(convention: str, method: str, antialias: bool, align_corners: bool) -> None:
+def _check_options(options: Options) -> None:
+    method, antialias, align_corners, convention, *_ = options
     library = CONVENTIONS[convention]
     lacks = f"resize: `convention` {convention!r} has no method {method!r}"
     if method not in library.plain and method not in library.antialiased:
@@ -172,14 +279,34 @@ def _check_options(convention: str, method: str, antialias: bool, align_corners:
         raise ValueError(f"{lacks} with align_corners=True. Leave it out, or use convention='jax'.")
 
 
-def _check_precision(precision: Any) -> None:
+def _check_crop(image: tuple[Dim, ...], box: tuple[Dim, ...], shape: tuple[Dim, ...]) -> None:
+    if len(image) < 3:
+        raise ValueError(
+            f"resized_crop: `image` has shape {image}. Pass (*batch, H, W, C); "
+            "give a mask a channel axis with `mask[..., None]`."
+        )
+    if not (box and symbolic_equal_dim(box[-1], 4)):
+        raise ValueError(
+            f"resized_crop: `box` has shape {box}. Pass (x0, y0, x1, y1) on its last axis."
+        )
+    if len(shape) != 2:
+        raise ValueError(f"resized_crop: `shape` is {shape}. Pass the result's (height, width).")
+    if any(isinstance(size, int) and size > LONGEST_SIDE for size in (*image[-3:-1], *shape)):
+        raise ValueError(
+            f"resized_crop: `image` has shape {image} and `shape` is {shape}, past the limit of "
+            f"{LONGEST_SIDE} on a side. Slice the image, and use `resize`."
+        )
+
+
+def _as_precision(precision: Any) -> Any:
     if precision is None or isinstance(precision, lax.Precision):
-        return
+        return precision
     vector = jax.ShapeDtypeStruct((1,), np.float32)
     try:
         jax.eval_shape(partial(lax.dot, precision=precision), vector, vector)
     except (TypeError, ValueError):
         raise ValueError(
-            f"resize: `precision` is {_checks.describe(precision)}. "
+            f"resize: `precision` is {checks.describe(precision)}. "
             "Pass a `jax.lax.Precision`, the name of one, or None."
         ) from None
+    return tuple(precision) if isinstance(precision, list) else precision

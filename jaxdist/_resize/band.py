@@ -1,104 +1,104 @@
-"""A banded matrix, stored and multiplied in the form that XLA compiles to one tight loop."""
+"""The banded matrix that resizes one axis, and its transpose, which is banded too."""
 
+from collections.abc import Callable
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxdist._core.fusion import isolated, opaque_true
-from jaxdist._core.parts import ceil_divide
-from jaxdist._resize.coordinates import Array, as_value
+from jaxdist._core.kernels import Array
+from jaxdist._resize.coordinates import Line, as_value
+from jaxdist._resize.taps import Axis, Rule, Taps, window
 from shape_poly import Dim
 
-WIDEST_PART = 14  # XLA fuses a value into at most 15 of its uses, and every tap uses the starts
+MOST_UNROLLED = 14  # XLA fuses a value into at most 15 of its uses, and every tap uses `first`
 
 
 class Band(NamedTuple):
-    """Row `i` has `weights[k, p, i]` in column `starts[p, i] + k`, for each `k < width`.
+    """Some rows of a matrix. Each is 0 but for `width` columns from `first` on.
 
-    A wide row is cut into several parts `p`. The width is a value, not a size, because JAX's
-    reasoning about symbolic sizes grows exponentially with the nesting of their formulas.
+    Rows lie along the last axis: `first` has shape `(1, rows)`, and `weigh` takes `(n, rows)`.
     """
 
-    starts: Array
-    weights: Array
-    masks: Array  # all bits set where the weight is not zero: twice as fast as selecting
-    width: Array
+    first: Array
+    width: Dim
+    weigh: Callable[[Array], Array]  # any columns; 0 for those outside the matrix
 
 
-def from_entries(
-    rows: Array, columns: Array, weights: Array, shape: tuple[Dim, Dim], reach: Dim
-) -> Band:
-    """Return the matrix with these entries, of which no row spans more than `reach` columns."""
-    xp = weights.__array_namespace__()
-    n_rows, end = shape[0], as_value(shape[1], columns)
-    used = weights != 0
-    first = _scatter("min", xp.full((n_rows,), end), rows, xp.where(used, columns, end))
-    if xp is np:
-        reach = int(np.max(columns - first[rows], where=used, initial=0)) + 1
-    parts = ceil_divide(reach, WIDEST_PART)
-    width = ceil_divide(xp.minimum(as_value(reach, columns), end), as_value(parts, columns))
-    unrolled = WIDEST_PART if jax.export.is_symbolic_dim(reach) else ceil_divide(reach, parts)
+class Totals(NamedTuple):
+    """For each output, what makes its weights sum to 1, and its weights past each edge."""
 
-    starts = first[None] + width * xp.arange(parts, dtype=end.dtype)[:, None]
-    starts = xp.minimum(starts, end - width)
-    part = xp.where(used, (columns - first[rows]) // width, 0)
-    tap = xp.where(used, columns - starts[part, rows], 0)
-    size, bits = (unrolled, parts, n_rows), f"i{weights.dtype.itemsize}"
-    table = _scatter("add", xp.zeros(size, weights.dtype), (tap, part, rows), weights)
-    masks = _scatter("min", xp.zeros(size, bits), (tap, part, rows), -used.astype(bits))
-    return Band(starts.astype(np.int32), table, masks, xp.asarray(width, np.int32))
+    scale: Array
+    below: Array | None = None
+    above: Array | None = None
 
 
-def multiply(band: Band, x: jax.Array, axis: int) -> jax.Array:
-    """Return the product along `axis`. An element of weight zero never enters the sum."""
-    starts, weights, masks, width = map(jnp.asarray, band)
-    split = (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
-    # With indices of another shape, XLA moves the gathered axis first and copies it back later.
-    starts = starts.ravel()[None]
-    # This clamp changes nothing, but seeing it lets the compiler drop the one in every gather.
-    last = as_value(x.shape[axis], starts) - width
-    starts = jnp.clip(lax.optimization_barrier(starts), 0, last)
-    dtype, shape = weights.dtype, (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])
-
-    @jax.jit  # traced once for all taps
-    def add_tap(total: jax.Array, tap: jax.Array) -> jax.Array:
-        weight, mask = (
-            lax.broadcast_in_dim(table[tap].ravel(), shape, (axis + 1,))
-            for table in (weights, masks)
-        )
-        bits = take(x, starts + tap, axis).astype(dtype).view(mask.dtype)
-        # At symbolic sizes, XLA drops the taps past the width once it knows the sizes.
-        return lax.select(tap < width, total + weight * (bits & mask).view(dtype), total)
-
-    parts = reduce(add_tap, np.arange(len(weights), dtype=starts.dtype), jnp.zeros(shape, dtype))
-    # On a CPU, XLA gives a plain sum to a library that is 20 times slower over a short leading
-    # axis, and with it all arithmetic that leads to the sum, storing every tap. The odd spelling
-    # keeps our sum from that, and the select keeps our taps from a sum of the caller's.
-    parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts)).reshape(split)
-    return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
+def of_outputs(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Band:
+    """Return the rows with these taps, on an axis whose pixels run from `low` to `high`."""
+    totals = totals_of(taps, low, high, unroll)
+    return Band(taps.first, taps.width, lambda pixels: _weights(taps, totals, pixels, low, high))
 
 
-def multiply_rows(band: Band, x: jax.Array, axis: int, start: jax.Array, count: Dim) -> jax.Array:
-    """Return the product with `count` of the rows."""
+def of_pixels(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array) -> Band:
+    """Return these rows of the transpose. `totals` are those of all outputs."""
+    xp = pixels.__array_namespace__()
+    last_pixel, last_output = (as_value(size - 1, pixels) for size in (axis.n_in, axis.n_out))
 
-    def product(starts: Array, weights: Array, masks: Array) -> jax.Array:
-        return multiply(Band(starts, weights, masks, band.width), x, axis)
+    def weigh(outputs: Array) -> Array:
+        clipped = xp.clip(outputs, 0, last_output)
+        theirs = Totals(*(t if t is None else xp.asarray(t)[0][clipped] for t in totals))
+        weights = _weights(rule(axis._replace(outputs=clipped)), theirs, pixels, 0, last_pixel)
+        return xp.where(outputs == clipped, weights, 0)
 
-    return isolated(product, *(lax.dynamic_slice_in_dim(t, start, count, -1) for t in band[:3]))
+    line = axis.line.inverse()
+    width = 2 * radius if axis.shrinks else line.cover(2 * radius)
+    return Band(first_within(radius, line, not axis.shrinks, pixels), width, weigh)
 
 
-def take(x: jax.Array, indices: Array, axis: int) -> jax.Array:
-    """Return `jnp.take` for indices that are known to be in range."""
-    index = (slice(None),) * axis + (indices,)
-    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def first_within(radius: int, line: Line, rows_are_larger: bool, rows: Array) -> Array:
+    """Return the first column that is nearer to each row than `radius` of the larger pixels."""
+    return (line.floor(rows - radius) if rows_are_larger else line.floor(rows) - radius) + 1
 
 
-def _scatter(operation: str, target: Array, index: Array, values: Array) -> Array:
-    if isinstance(target, np.ndarray):
-        {"min": np.minimum, "add": np.add}[operation].at(target, index, values)
-        return target
-    return getattr(target.at[index], operation)(values)
+def totals_of(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Totals:
+    xp = taps.first.__array_namespace__()
+
+    def total(counts: Callable[[Array], Array]) -> Array:
+        def term(pixels: Array) -> Array:
+            return xp.where(counts(pixels), taps.weigh(pixels), 0)
+
+        if unroll:
+            return sum_over_window(term, taps.first, taps.width)
+        return term(window(taps.first, taps.width)).sum(0, keepdims=True)
+
+    inside = total(lambda pixels: (pixels >= low) & (pixels <= high))
+    edges = [total(lambda p: p < low), total(lambda p: p > high)] if taps.repeat_edge else []
+    everything = reduce(add, edges, inside)
+    return Totals(1 / xp.where(everything == 0, 1, everything), *edges)
+
+
+def sum_over_window(
+    term: Callable[[Array], Array], first: Array, count: Dim, axis: int = 0
+) -> Array:
+    """Return the sum of `term(first + k)` for each `k < count`, keeping the window's `axis`."""
+    if isinstance(count, int) and count <= MOST_UNROLLED:  # fuses into one loop or kernel
+        return reduce(add, (term(first + k) for k in range(count)))
+    terms = term(window(first, count))
+    return terms.sum(axis, dtype=terms.dtype, keepdims=True)
+
+
+def trimmed(band: Band) -> Band:
+    """Return a band from NumPy without the zeros at the ends of its rows."""
+    used = band.weigh(window(band.first, band.width)) != 0
+    start, stop = used.argmax(0), band.width - used[::-1].argmax(0)
+    width = np.max(stop - start, where=used.any(0), initial=1)
+    return Band(band.first + start[None], int(width), band.weigh)
+
+
+def _weights(taps: Taps, totals: Totals, pixels: Array, low: Array, high: Array) -> Array:
+    xp, weights = pixels.__array_namespace__(), taps.weigh(pixels)
+    if taps.repeat_edge:
+        weights += xp.where(pixels == low, totals.below, 0)
+        weights += xp.where(pixels == high, totals.above, 0)
+    return xp.where((pixels >= low) & (pixels <= high), weights * totals.scale, 0)

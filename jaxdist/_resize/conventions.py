@@ -10,6 +10,8 @@ from jaxdist._core import kernels
 from jaxdist._resize import coordinates, taps
 from jaxdist._resize.taps import Rule
 
+COPYING_METHODS = ("nearest", "nearest-exact")
+
 
 class Convention(NamedTuple):
     """A library's methods. A combination that is not listed is one that it lacks."""
@@ -20,26 +22,32 @@ class Convention(NamedTuple):
     aligns: Collection[str] = ()  # the methods that take `align_corners`
     antialiased_corners: coordinates.Placement = coordinates.corners
     when_growing: Mapping[str, Rule] = {}  # takes over on all axes as soon as one of them grows
+    # What it does with a scale factor:
+    rounds_size: bool = False  # to the nearest even at a tie, instead of down
+    ignores_factor: Collection[Rule] = ()  # the sizes alone place the outputs
+    skips_same_size: Collection[Rule] = ()  # on an axis that the factor is too near 1 to change
+    skips_same_shape: bool = False
+
+    def rule(self, method: str, antialias: bool) -> Rule:
+        return (self.antialiased if antialias else self.plain)[method]
 
 
-def _torch_pixels(n_in: int, n_out: int) -> np.ndarray:
-    scale = np.float32(n_in) / np.float32(n_out)
-    return (np.arange(n_out, dtype=np.float32) * scale).astype(int)
+def _corner_in_float32(axis: taps.Axis) -> np.ndarray:
+    return (np.arange(axis.n_out, dtype=np.float32) * np.float32(axis.stride)).astype(int)
 
 
-def _pillow_pixels(n_in: int, n_out: int) -> np.ndarray:
-    strides = np.full(n_out, n_in / n_out)
+def _centre_in_float32(axis: taps.Axis) -> np.ndarray:
+    return ((np.arange(axis.n_out, dtype=np.float32) + 0.5) * np.float32(axis.stride)).astype(int)
+
+
+def _pillow_pixels(axis: taps.Axis) -> np.ndarray:
+    strides = np.full(axis.n_out, axis.stride)
     strides[0] /= 2
     return np.cumsum(strides).astype(int)
 
 
-def _opencv_pixels(n_in: int, n_out: int) -> np.ndarray:
-    return (np.arange(n_out) * (1 / (n_out / n_in))).astype(int)
-
-
-def _tensorflow_pixels(n_in: int, n_out: int) -> np.ndarray:
-    scale = np.float32(n_in) / np.float32(n_out)
-    return ((np.arange(n_out, dtype=np.float32) + 0.5) * scale).astype(int)
+def _opencv_pixels(axis: taps.Axis) -> np.ndarray:
+    return (np.arange(axis.n_out) * (1 / (axis.factor or axis.n_out / axis.n_in))).astype(int)
 
 
 _KERNELS: dict[str, tuple[taps.Kernel, int]] = {
@@ -56,7 +64,8 @@ _SHARP_CUBIC = partial(
     taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
 )
 _PILLOW_NEAREST = partial(taps.nearest, picker=_pillow_pixels)
-_TENSORFLOW_NEAREST = partial(taps.nearest, picker=_tensorflow_pixels)
+_TORCH_NEAREST = partial(taps.nearest, from_border=True, picker=_corner_in_float32)
+_NEAREST_EXACT = partial(taps.nearest, picker=_centre_in_float32)  # TensorFlow's nearest too
 
 
 def _only(rules: Mapping[str, Rule], *names: str) -> dict[str, Rule]:
@@ -66,9 +75,16 @@ def _only(rules: Mapping[str, Rule], *names: str) -> dict[str, Rule]:
 CONVENTIONS = {
     "jax": Convention(
         antialias=True,
-        plain={"nearest": taps.nearest, **_PLAIN, "cubic-pytorch": _SHARP_CUBIC, "area": taps.area},
+        plain={
+            "nearest": taps.nearest,
+            "nearest-exact": _NEAREST_EXACT,
+            **_PLAIN,
+            "cubic-pytorch": _SHARP_CUBIC,
+            "area": taps.area,
+        },
         antialiased={
             "nearest": taps.nearest,
+            "nearest-exact": _NEAREST_EXACT,
             **_WIDE,
             "cubic-pytorch": _WIDE["cubic"],
             "area": taps.area,
@@ -78,7 +94,8 @@ CONVENTIONS = {
     "torch": Convention(
         antialias=False,
         plain={
-            "nearest": partial(taps.nearest, from_border=True, picker=_torch_pixels),
+            "nearest": _TORCH_NEAREST,
+            "nearest-exact": _NEAREST_EXACT,
             "linear": _PLAIN["linear"],
             "cubic": _SHARP_CUBIC,
             "cubic-pytorch": _SHARP_CUBIC,
@@ -90,6 +107,8 @@ CONVENTIONS = {
         },
         aligns=("linear", "cubic", "cubic-pytorch"),
         antialiased_corners=coordinates.torch_antialiased_corners,
+        ignores_factor=[taps.adaptive_pool],
+        skips_same_size=[_TORCH_NEAREST, _PLAIN["linear"], *_WIDE.values()],
     ),
     "pillow": Convention(
         antialias=True,
@@ -111,17 +130,19 @@ CONVENTIONS = {
         },
         antialiased={"area": taps.area},
         when_growing={"area": partial(taps.opencv_growing_area, picker=_opencv_pixels)},
+        rounds_size=True,
+        skips_same_shape=True,
     ),
     "tensorflow": Convention(
         antialias=False,
         plain={
-            "nearest": _TENSORFLOW_NEAREST,
+            "nearest": _NEAREST_EXACT,
             **_only(_PLAIN, "linear", "lanczos3", "lanczos5"),
             "cubic": partial(taps.tensorflow_cubic, kernel=_KERNELS["cubic"][0]),
             "area": taps.area,
         },
         antialiased={
-            "nearest": _TENSORFLOW_NEAREST,
+            "nearest": _NEAREST_EXACT,
             **_only(_WIDE, "linear", "cubic", "lanczos3", "lanczos5"),
             "area": taps.area,
         },

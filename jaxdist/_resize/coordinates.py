@@ -1,17 +1,17 @@
 """Where each output pixel of a resized axis lies in the input, in exact integers."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from fractions import Fraction
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import max_dim, min_dim
 
+from jaxdist._core.kernels import Array
 from jaxdist._core.parts import ceil_divide
 from shape_poly import Dim, dimension_as_value
-
-Array = Any  # from NumPy or from JAX: the same code makes small tables now and others at run time
 
 LONGEST_AXIS = 2**28  # leaves int32 room for doubled sizes and for a kernel's reach past the ends
 
@@ -24,7 +24,7 @@ class Line(NamedTuple):
     shift: Dim
 
     def inverse(self) -> "Line":
-        return Line(self.steps, self.span, -self.shift)
+        return type(self)(self.steps, self.span, -self.shift)
 
     def plus_half(self) -> "Line":
         """Return the line half an input pixel further, whose floor is the nearest pixel."""
@@ -48,6 +48,10 @@ class Line(NamedTuple):
     def floor(self, index: Array) -> Array:
         return self.split(index)[0]
 
+    def density(self, like: Array) -> Array:
+        """Return how many outputs there are to an input pixel, in the dtype of `like`."""
+        return as_value(self.steps, like) / as_value(self.span, like)
+
 
 Placement = Callable[[Dim, Dim], Line]  # from (n_in, n_out)
 
@@ -55,6 +59,13 @@ Placement = Callable[[Dim, Dim], Line]  # from (n_in, n_out)
 def half_pixel(n_in: Dim, n_out: Dim) -> Line:
     """The outer borders of the input and the output coincide."""
     return Line(n_in, n_out, n_in - n_out)
+
+
+def scaled(factor: float) -> Line:
+    """The lower borders coincide, and `factor` outputs cover one input pixel."""
+    small = Fraction(min(factor, 1 / factor)).limit_denominator(LONGEST_AXIS)
+    span, steps = sorted(small.as_integer_ratio(), reverse=factor < 1)
+    return half_pixel(span, steps)
 
 
 def corners(n_in: Dim, n_out: Dim) -> Line:
@@ -71,9 +82,11 @@ def torch_antialiased_corners(n_in: Dim, n_out: Dim) -> Line:
     return Line(span, steps, span * min_dim(n_out - 1, 1) - steps)
 
 
-def as_value(size: Dim, like: Array) -> Array:
+def as_value(size: Dim | jax.Array, like: Array) -> Array:
     """Return a size as a scalar of the library and dtype of `like`."""
-    if isinstance(like, np.ndarray):
+    if isinstance(size, jax.Array):
+        return size.astype(like.dtype)
+    if isinstance(like, np.ndarray | np.generic):
         return like.dtype.type(size)
     return dimension_as_value(size).astype(like.dtype)
 

@@ -1,92 +1,144 @@
-"""Running a resize or its transpose: one pass over the array for each axis."""
+"""What every lowering of a resize shares: one pass over the array for each axis."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._core.dtypes import working_dtype
-from jaxdist._core.fusion import isolated, opaque_true
-from jaxdist._core.parts import in_parts, small_part
-from jaxdist._resize import band
-from jaxdist._resize.coordinates import Array, Line, as_value
+from jaxdist._core.kernels import Array
+from jaxdist._resize import band, casts
+from jaxdist._resize.coordinates import Line, as_value
 from jaxdist._resize.taps import Axis, Rule, Taps
 from shape_poly import Dim, dimension_as_value
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
-# it. Beyond, the constant would be slow to compile, so the program makes the table itself.
+# it. Beyond, the constant would be slow to compile, so the program works out the weights.
 LONGEST_CONSTANT = 2**18
-# Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
-LARGEST_STORED = 2**23
-SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
 
 
 class Step(NamedTuple):
-    """The resizing of one axis. At symbolic sizes it may turn out to have nothing to do."""
+    """The resizing of one axis."""
 
     axis: int  # from the end, so that it survives batching
     n_in: Dim
     n_out: Dim
     shrinks: bool
-    rule: Rule
     line: Line
+    factor: float | None = None
+    optional: bool = False  # left out if its symbolic sizes turn out to be equal
 
 
-class _Pass:
-    """A step in one direction, with its table."""
+class Plan(NamedTuple):
+    """A whole resize, as the option of its primitive."""
 
-    def __init__(self, step: Step, transposed: bool, dtype: np.dtype, vectorised: jax.Array):
-        self.axis, self._vectorised = step.axis, vectorised
-        self.shrinks = step.shrinks != transposed
-        old, self.size = (step.n_out, step.n_in) if transposed else (step.n_in, step.n_out)
-        change = dimension_as_value(self.size - old)
-        self.needed = change < 0 if self.shrinks else change > 0
-        self._scale = _count([self.size]) / _count([old])
-        taps = _taps(step, dtype)
-        # The table is a matrix, or for a pass that only copies, the pixel of each output.
-        copies = taps.weights is None and not transposed
-        self.table = taps.pixels[0] if copies else _matrix(taps, step, transposed, dtype)
+    steps: tuple[Step, ...]
+    rule: Rule
+    source: np.dtype
+    target: np.dtype
+    precision: Any
+    fixed_point: bool = False  # Pillow's arithmetic for bytes, which rounds after each step
 
-    def may_fuse(self, input_is_large: jax.Array | bool) -> jax.Array:
-        """Return whether to compute the input anew for every tap that uses it, as XLA likes to.
+    def passes(self, transposed: bool) -> list["Pass"]:
+        steps = self.steps[::-1] if transposed else self.steps
+        return [Pass(self, step, transposed, step is steps[-1]) for step in steps]
 
-        That pays only if the taps are few, and they skip pixels or memory is the bottleneck.
-        """
-        uses = jnp.float32(self.table.width) * self._scale
-        few = (self.table.width <= 4) & (uses <= 4)
-        return few & ((uses <= 1) | self._vectorised | input_is_large)
 
-    def __call__(self, x: jax.Array, dtype: np.dtype) -> jax.Array:
-        axis, needed, table = x.ndim + self.axis, self.needed, self.table
-        if isinstance(table, band.Band):
-            apply = partial(band.multiply, table, axis=axis)
-            # A branch that XLA cannot see through makes it store `x`.
-            needed &= self.may_fuse(_count(x.shape) > LARGEST_STORED) | opaque_true()
-        else:
-            if isinstance(table, jax.Array):  # or XLA computes them anew for every row
-                table = isolated(jnp.copy, table)
-            apply = partial(band.take, indices=table, axis=axis)
-            dtype = x.dtype  # a copy needs no wider type in between
+class Pass:
+    """A step of a plan, or its transpose: a matrix of `size` rows and `columns` columns."""
+
+    def __init__(self, plan: Plan, step: Step, transposed: bool, is_last: bool):
+        self.plan, self.step, self.transposed = plan, step, transposed
+        self.axis, self.shrinks = step.axis, step.shrinks != transposed
+        self.line = step.line.inverse() if transposed else step.line
+        self.size, self.columns = (step.n_in, step.n_out) if transposed else (step.n_out, step.n_in)
+        self.working = casts.sum_dtype(plan.source, plan.target)
+        if is_last or plan.fixed_point:
+            self.dtype = plan.source if transposed else plan.target
+        else:  # a copy needs no wider type in between
+            self.dtype = plan.source if self.copies else self.working
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether NumPy makes the weights. Pillow's bytes need its float64 at any length."""
+        sizes = (self.size, self.columns)
+        concrete = all(isinstance(size, int) for size in sizes)
+        return concrete and (self.plan.fixed_point or max(sizes) <= LONGEST_CONSTANT)
+
+    @cached_property
+    def taps(self) -> Taps:
+        """The taps of all outputs of the step."""
+        return self.plan.rule(self._axis(self._indices(self.step.n_out)))
+
+    @property
+    def copies(self) -> bool:
+        return not self.transposed and self.taps.copies
+
+    @property
+    def needed(self) -> jax.Array | bool:
+        return not self.step.optional or dimension_as_value(self.size - self.columns) != 0
+
+    def matrix(self) -> band.Band:
+        """Return all rows."""
+        whole = self.rows_of_matrix()(self._indices(self.size))
+        return band.trimmed(whole) if self.is_constant else whole
+
+    def rows_of_matrix(self) -> Callable[[Array], band.Band]:
+        """Return a function from a row of indices to those rows, which a loop may call."""
+        rule, n_in = self.plan.rule, self.step.n_in
+        if self.transposed:
+            totals = band.totals_of(self.taps, 0, as_value(n_in - 1, self.taps.first))
+
+        def rows(index: Array) -> band.Band:
+            axis = self._axis(index)
+            if self.transposed:
+                return band.of_pixels(rule, axis, self.taps.radius, totals, index)
+            result = band.of_outputs(rule(axis), 0, as_value(n_in - 1, index))
+            if self.plan.fixed_point:
+                return result._replace(weigh=lambda j: casts.to_fixed_point(result.weigh(j)))
+            return result
+
+        return rows
+
+    def shortened(self, rows: int, columns: int) -> "Pass":
+        """Return this pass along the same line, on an axis that ends sooner by so much."""
+        fewer_in, fewer_out = (rows, columns) if self.transposed else (columns, rows)
+        step = self.step._replace(n_in=self.step.n_in - fewer_in, n_out=self.step.n_out - fewer_out)
+        return Pass(self.plan, step, self.transposed, is_last=False)
+
+    def table(self, weights: Array) -> jax.Array:
+        """Return weights in the dtype that sums are computed in."""
+        return jnp.asarray(weights, np.int32 if self.plan.fixed_point else self.working)
+
+    def copy(self, x: jax.Array, pixels: Array) -> jax.Array:
+        return self._if(self.needed, lambda: casts.cast(take(x, pixels, self.axis), self.dtype), x)
+
+    def sum(self, x: jax.Array, sums: Callable[[], jax.Array], needed: Any = None) -> jax.Array:
+        """Return the `sums` of this pass over `x` as its result, unless it is left out."""
+        needed = self.needed if needed is None else needed
+        return self._if(needed, lambda: casts.from_sums(sums(), self.dtype), x)
+
+    def _if(
+        self, needed: jax.Array | bool, run: Callable[[], jax.Array], x: jax.Array
+    ) -> jax.Array:
+        if needed is True:
+            return run()
         shape = with_sizes(x.shape, {self.axis: self.size})
-        return lax.cond(needed, lambda: apply(x).astype(dtype), lambda: fit(x, shape).astype(dtype))
+        # XLA drops this branch once it knows the sizes, so a host never waits for it.
+        return lax.cond(needed, run, lambda: casts.cast(fit(x, shape), self.dtype))
 
+    def _indices(self, size: Dim) -> Array:
+        return np.arange(size)[None] if self.is_constant else jnp.arange(size, dtype=np.int32)[None]
 
-def run(x: jax.Array, *, steps: Sequence[Step], dtype: np.dtype, transposed: bool) -> jax.Array:
-    """Return `x` after the steps, of which those that shrink it come first."""
-    untouched = x.shape[x.ndim + max(step.axis for step in steps) + 1 :]
-    vectorised = _count(untouched) >= SHORTEST_VECTORISED
-    passes = [_Pass(step, transposed, working_dtype(dtype), vectorised) for step in steps]
-    shrinking = [one for one in passes if one.shrinks]
-    if len(shrinking) < 2 or not all(isinstance(one.table, band.Band) for one in shrinking):
-        return _chain(x, passes, dtype)
-    growing = passes[len(shrinking) :]
-    x = _shrink(x, shrinking, working_dtype(dtype) if growing else dtype)
-    return _chain(x, growing, dtype)
+    def _axis(self, outputs: Array) -> Axis:
+        step, dtype = (
+            self.step,
+            np.dtype(float) if isinstance(outputs, np.ndarray) else self.working,
+        )
+        return Axis(step.n_in, step.n_out, step.shrinks, step.line, outputs, dtype, step.factor)
 
 
 def with_sizes(shape: Sequence[Dim], sizes: Mapping[int, Dim]) -> tuple[Dim, ...]:
@@ -100,65 +152,12 @@ def fit(x: jax.Array, shape: Sequence[Dim]) -> jax.Array:
     return lax.pad(x, x.dtype.type(0), padding)
 
 
-def _chain(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
-    for one in passes:
-        x = one(x, dtype if one is passes[-1] else working_dtype(dtype))
-    return x
+def along(axis: int, x: jax.Array) -> tuple[slice, ...]:
+    """Return the start of an index into `x` that goes on at `axis`."""
+    return (slice(None),) * (axis % x.ndim)
 
 
-def _shrink(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
-    """Chain the passes: on a CPU in strips, if what the first one stores would be large."""
-    first, second = passes[:2]
-    between = with_sizes(x.shape, {first.axis: first.size})
-    whole = partial(_chain, passes=passes, dtype=dtype)
-    if all(isinstance(size, int) for size in between) and math.prod(between) <= LARGEST_STORED:
-        return whole(x)
-    stores = first.needed & second.needed & ~second.may_fuse(input_is_large=False)
-    is_large = stores & (_count(between) > LARGEST_STORED)
-    in_strips = lax.platform_dependent(is_large, cpu=jnp.asarray, default=jnp.zeros_like)
-    return lax.cond(in_strips, partial(_chain_in_strips, passes=passes, dtype=dtype), whole, x)
-
-
-def _chain_in_strips(x: jax.Array, passes: Sequence[_Pass], dtype: np.dtype) -> jax.Array:
-    first, *rest = passes
-    axis, size = x.ndim + first.axis, small_part(first.size)
-
-    def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
-        strip = band.multiply_rows(first.table, x, axis, start, size)
-        return lax.dynamic_update_slice_in_dim(total, _chain(strip, rest, dtype), start, axis)
-
-    shape = with_sizes(x.shape, {one.axis: one.size for one in passes})
-    return in_parts(fill, jnp.zeros_like(x, dtype, shape), first.size, size)
-
-
-def _count(shape: Sequence[Dim]) -> jax.Array:
-    """Return the number of elements as a float, which does not overflow."""
-    return math.prod(
-        (jnp.float32(dimension_as_value(size)) for size in shape), start=jnp.float32(1)
-    )
-
-
-def _taps(step: Step, dtype: np.dtype) -> Taps:
-    """Apply the step's rule: now, in NumPy and float64, or else as part of the program."""
-    sizes = (step.n_in, step.n_out, step.line.span, step.line.steps)
-    outputs: Array
-    if all(isinstance(size, int) and size <= LONGEST_CONSTANT for size in sizes):
-        outputs, dtype = np.arange(step.n_out), np.dtype(float)
-    else:
-        outputs = jnp.arange(step.n_out, dtype=jnp.int32)
-    return step.rule(Axis(step.n_in, step.n_out, step.shrinks, step.line, outputs, dtype))
-
-
-def _matrix(taps: Taps, step: Step, transposed: bool, dtype: np.dtype) -> band.Band:
-    """Return the matrix of these taps, with the edges settled and each output's sum made 1."""
-    xp = taps.pixels.__array_namespace__()
-    pixels = xp.clip(taps.pixels, 0, as_value(step.n_in - 1, taps.pixels))
-    outputs = xp.broadcast_to(xp.arange(step.n_out, dtype=pixels.dtype), pixels.shape)
-    weights = xp.ones(pixels.shape, dtype) if taps.weights is None else taps.weights
-    if not taps.repeat_edge:
-        weights = xp.where(pixels == taps.pixels, weights, 0)
-    weights = (weights / weights.sum(0, keepdims=True)).astype(dtype)
-    if not transposed:
-        return band.from_entries(outputs, pixels, weights, (step.n_out, step.n_in), pixels.shape[0])
-    readers = taps.support if step.shrinks else step.line.inverse().cover(taps.support)
-    return band.from_entries(pixels, outputs, weights, (step.n_in, step.n_out), readers)
+def take(x: jax.Array, indices: Array, axis: int) -> jax.Array:
+    """Return `jnp.take` for indices that are known to be in range."""
+    at = x.at[(*along(axis, x), indices)]
+    return at.get(mode="promise_in_bounds", wrap_negative_indices=False)

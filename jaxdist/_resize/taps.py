@@ -1,76 +1,108 @@
-"""The rules that say which input pixels each output of an axis reads, and with what weights."""
+"""The rules that say which input pixels each output of an axis reads, and with what weights.
 
-from collections.abc import Callable
+Each works in NumPy, for tables made while tracing, and in JAX, for those that a program makes.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxdist._resize.coordinates import Array, Line, as_value
+from jaxdist._core.kernels import Array
+from jaxdist._core.masking import with_exact_values
+from jaxdist._resize.coordinates import Line, as_value
 from shape_poly import Dim
 
 
 class Axis(NamedTuple):
-    """One axis that is being resized."""
+    """Some outputs of an axis that is being resized."""
 
     n_in: Dim
     n_out: Dim
     shrinks: bool
     line: Line
-    outputs: Array  # 0, 1, ..., n_out - 1
+    outputs: Array  # their indices, in two dimensions
     dtype: np.dtype  # of the weights
+    factor: float | None = None  # if given, it places the outputs, and the sizes do not
 
     @property
     def is_concrete(self) -> bool:
         return not any(map(jax.export.is_symbolic_dim, (self.n_in, self.n_out)))
 
+    @property
+    def stride(self) -> float:
+        """The input pixels from one output to the next, at concrete sizes."""
+        return 1 / self.factor if self.factor else self.n_in / self.n_out
+
+    @property
+    def float32_radius(self) -> int:
+        """A bound on how far a position in float32 is from the exact one."""
+        return 1 + (self.n_in >> 21 if self.is_concrete else 0)
+
     def covering(self, support: int) -> Dim:
         """Return how many input pixels it takes to cover `support` of the larger pixels."""
         return self.line.cover(support) if self.shrinks else support
 
-    def window(self, first: Array, count: Dim) -> Array:
-        """Return `count` consecutive pixels for each output."""
-        xp = first.__array_namespace__()
-        return first[None] + xp.arange(count, dtype=first.dtype)[:, None]
-
     def real(self, value: Array) -> Array:
         return value.astype(self.dtype)
 
-    def distance(self, line: Line, index: Array, pixel: Array) -> Array:
-        """Return `line` at `index`, less `pixel`: a whole number wherever the exact one is."""
-        whole, rest, unit = line.split(index)
-        return self.real(whole - pixel) + self.real(rest) / self.real(unit)
+    def positions(self) -> tuple[Array, Array]:
+        """Return the pixel at or before each output, and the fraction of a pixel from there."""
+        whole, rest, unit = self.line.split(self.outputs)
+        return whole, self.real(rest) / self.real(unit)
+
+    def look_up(self, table: np.ndarray) -> Array:
+        """Return the entries for these outputs of a table of integers for all of them."""
+        xp = self.outputs.__array_namespace__()
+        return xp.asarray(table, self.outputs.dtype)[self.outputs]
 
 
 class Taps(NamedTuple):
-    """Two arrays of shape (taps, outputs). The weights of an output need not sum to 1."""
+    """Each output reads `width` pixels from `first` on. Its weights need not sum to 1."""
 
-    pixels: Array
-    weights: Array | None  # None: each output is a copy of its one pixel
-    support: int  # no output reads wider than this many of the larger pixels
+    first: Array
+    width: Dim
+    weigh: Callable[[Array], Array]  # any pixels that broadcast with the outputs; 0 if not read
+    radius: int  # an output reads only what is nearer than this many of the larger pixels
     repeat_edge: bool = False  # a pixel past the end is the edge pixel, instead of left out
+    copies: bool = False  # each output is its first pixel, bit for bit
+    is_exact: bool = True  # no library's rounding enters, so equal fractions get equal weights
 
 
 Rule = Callable[[Axis], Taps]
 Kernel = Callable[[Array], Array]
-Picker = Callable[[int, int], np.ndarray]  # (n_in, n_out) -> a pixel for each output
+Picker = Callable[[Axis], np.ndarray]  # a pixel for every output, by a library's own rounding
+
+
+def window(first: Array, count: Dim) -> Array:
+    """Return `count` consecutive indices, along the first axis, for each of a row of them."""
+    return first + first.__array_namespace__().arange(count, dtype=first.dtype)[:, None]
 
 
 def interpolate(axis: Axis, kernel: Kernel, radius: int, repeat_edge: bool = False) -> Taps:
     """Centre `kernel` on each output, measuring distances in input pixels."""
-    pixels = axis.window(axis.line.floor(axis.outputs) - radius + 1, 2 * radius)
-    weights = kernel(axis.distance(axis.line, axis.outputs[None], pixels))
-    return Taps(pixels, weights, 2 * radius, repeat_edge)
+    whole, fraction = axis.positions()
+
+    def weigh(pixels: Array) -> Array:
+        return kernel(axis.real(whole - pixels) + fraction)
+
+    return Taps(whole - radius + 1, 2 * radius, weigh, radius, repeat_edge)
 
 
 def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
     """Centre `kernel` on each output, measuring distances in the larger of the two pixels."""
     if not axis.shrinks:
         return interpolate(axis, kernel, radius)
-    pixels = axis.window(axis.line.floor(axis.outputs - radius) + 1, axis.covering(2 * radius))
-    weights = kernel(axis.distance(axis.line.inverse(), pixels, axis.outputs[None]))
-    return Taps(pixels, weights, 2 * radius)
+    whole, fraction = axis.positions()
+    xp, density = whole.__array_namespace__(), axis.line.density(fraction)
+
+    def weigh(pixels: Array) -> Array:
+        return kernel(_snap((axis.real(whole - pixels) + fraction) * density))
+
+    # If rounding moves the window, the pixel that it loses had a weight within rounding of 0.
+    first = whole + xp.floor(fraction - radius / density).astype(whole.dtype) + 1
+    return Taps(first, axis.covering(2 * radius), weigh, radius)
 
 
 def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None) -> Taps:
@@ -79,64 +111,99 @@ def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None)
     `picker` does the same with a library's own rounding, which needs concrete sizes.
     """
     if picker and axis.is_concrete:
-        return Taps(np.minimum(picker(axis.n_in, axis.n_out), axis.n_in - 1)[None], None, 1)
-    line = axis.line.borders() if from_border else axis.line.plus_half()
-    return Taps(line.floor(axis.outputs)[None], None, 1)
+        pixel = axis.look_up(np.minimum(picker(axis), axis.n_in - 1))
+        radius, is_exact = 1 + axis.float32_radius, False
+    else:
+        line = axis.line.borders() if from_border else axis.line.plus_half()
+        pixel, radius, is_exact = line.floor(axis.outputs), 1, True
+
+    def weigh(pixels: Array) -> Array:
+        return axis.real(pixels == pixel)
+
+    return Taps(pixel, 1, weigh, radius, copies=True, is_exact=is_exact)
 
 
 def area(axis: Axis) -> Taps:
     """Weigh each pixel by how much of it the output covers."""
-    line = axis.line.borders()
-    pixels = axis.window(line.floor(axis.outputs), axis.covering(1) + 1)
+    xp, line = axis.outputs.__array_namespace__(), axis.line.borders()
+    lower, upper = line.split(axis.outputs), line.split(axis.outputs + 1)
 
-    def part_below(border: Array) -> Array:
-        whole, rest, unit = line.split(border[None])
-        xp = border.__array_namespace__()
+    def part_below(border: Sequence[Array], pixels: Array) -> Array:
+        whole, rest, unit = border
         return xp.where(pixels < whole, unit, xp.where(pixels == whole, rest, 0))
 
-    return Taps(pixels, axis.real(part_below(axis.outputs + 1) - part_below(axis.outputs)), 2)
+    def weigh(pixels: Array) -> Array:
+        return axis.real(part_below(upper, pixels) - part_below(lower, pixels))
+
+    return Taps(lower[0], axis.covering(1) + 1, weigh, 1)
 
 
 def adaptive_pool(axis: Axis) -> Taps:
     """Weigh equally every pixel that the output touches."""
     taps = area(axis)
-    return taps._replace(weights=axis.real(taps.weights != 0))
+    return taps._replace(weigh=lambda pixels: axis.real(taps.weigh(pixels) != 0))
 
 
 def pillow_box(axis: Axis) -> Taps:
     """Weigh equally every pixel whose centre the output covers."""
     count = axis.covering(1) + 1
     if axis.is_concrete:  # rounding decides who gets a centre that lies on a border
-        scale = axis.n_in / axis.n_out
-        width, centres = max(scale, 1), (np.arange(axis.n_out) + 0.5) * scale
-        pixels = axis.window((centres - width / 2 + 0.5).astype(int), count)
+        width, centres = max(axis.stride, 1), (np.arange(axis.n_out)[None] + 0.5) * axis.stride
+        pixels = window((centres - width / 2 + 0.5).astype(int), count)
         distance = (pixels - centres + 0.5) * (1 / width)
-        stop = (centres + width / 2 + 0.5).astype(int)
-        return Taps(pixels, axis.real((distance > -0.5) & (distance <= 0.5) & (pixels < stop)), 2)
-    if not axis.shrinks:
-        pixels = nearest(axis).pixels
-        return Taps(pixels, jnp.ones(pixels.shape, axis.dtype), 1)
-    line = axis.line.borders().plus_half()
-    pixels = axis.window(line.floor(axis.outputs), count)
-    return Taps(pixels, axis.real(pixels < line.floor(axis.outputs + 1)[None]), 2)
+        end = (centres + width / 2 + 0.5).astype(int)
+        covered = (distance > -0.5) & (distance <= 0.5) & (pixels < end)
+        first = axis.look_up(pixels[0] + covered.argmax(0))
+        stop = first + axis.look_up(covered.sum(0))
+    elif axis.shrinks:
+        line = axis.line.borders().plus_half()
+        first, stop = line.floor(axis.outputs), line.floor(axis.outputs + 1)
+    else:
+        return nearest(axis)._replace(copies=False)
+
+    def weigh(pixels: Array) -> Array:
+        return axis.real((pixels >= first) & (pixels < stop))
+
+    return Taps(first, count, weigh, 1, is_exact=not axis.is_concrete)
 
 
 def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
     """Give the first pixel that the output covers its share, and the next one all the rest."""
     xp = axis.outputs.__array_namespace__()
     whole, rest, unit = axis.line.borders().split(axis.outputs)
-    first = xp.asarray(nearest(axis, from_border=True, picker=picker).pixels[0], whole.dtype)
+    picked = nearest(axis, from_border=True, picker=picker)
     total = as_value(2 * axis.line.span, whole)
-    share = xp.where(first == whole, xp.minimum(unit - rest, total), total)
-    weights = axis.real(xp.stack([share, total - share]))
-    return Taps(axis.window(first, 2), weights, 2, repeat_edge=True)
+    share = xp.where(picked.first == whole, xp.minimum(unit - rest, total), total)
+
+    def weigh(pixels: Array) -> Array:
+        tap = pixels - picked.first
+        return axis.real(xp.where(tap == 0, share, xp.where(tap == 1, total - share, 0)))
+
+    return Taps(picked.first, 2, weigh, picked.radius, repeat_edge=True, is_exact=picked.is_exact)
 
 
 def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
     """Interpolate at float32 positions rounded to 1/1024 of a pixel, the step of a lookup table."""
     xp = axis.outputs.__array_namespace__()
     outputs = axis.outputs.astype(np.float32)
-    scale = as_value(axis.n_in, outputs) / as_value(axis.n_out, outputs)
+    scale = as_value(axis.line.span, outputs) / as_value(axis.line.steps, outputs)
     positions = axis.real(xp.rint((outputs + 0.5) * scale * 1024) / 1024 - 0.5)
-    pixels = axis.window(xp.floor(positions).astype(axis.outputs.dtype) - 1, 4)
-    return Taps(pixels, kernel(positions[None] - axis.real(pixels)), 5)  # 4, and rounding
+    first = xp.floor(positions).astype(axis.outputs.dtype) - 1
+    fraction = positions - xp.floor(positions)
+
+    def weigh(pixels: Array) -> Array:
+        return kernel(axis.real(first + 1 - pixels) + fraction)
+
+    return Taps(first, 4, weigh, 2 + axis.float32_radius, is_exact=False)
+
+
+def _snap(distance: Array) -> Array:
+    """Return a whole number where only rounding misses one, so that a kernel gives exactly 0."""
+    xp = distance.__array_namespace__()
+    whole = xp.rint(distance)
+    is_whole = abs(distance - whole) <= 4 * xp.finfo(distance.dtype).eps * abs(whole)
+    return (
+        np.where(is_whole, whole, distance)
+        if xp is np
+        else with_exact_values(distance, is_whole, whole)
+    )

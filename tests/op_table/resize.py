@@ -22,6 +22,34 @@ def spoil_skipped_samples(signal, target):
     signal[:, 0::3], signal[:, 2::3] = np.nan, np.inf
 
 
+def draw_boxes(rng, shape):
+    """Return boxes that touch the first pixel. Some flip, and some pass the image's edge."""
+    edges = np.stack(
+        [rng.uniform(0.1, 0.9, (shape[0], 2)), rng.uniform(1.1, 6.9, (shape[0], 2))], 1
+    )
+    return rng.permuted(edges, axis=1).reshape(shape).astype(np.float32)
+
+
+def crop(image, box, target):
+    return jaxdist.resized_crop(image, box, target.shape)
+
+
+def bad_crop(image_shape, box, shape=(2, 2), **options):
+    return lambda: jaxdist.resized_crop(np.ones(image_shape), box, shape, **options)
+
+
+def spoil_box(*values):
+    def spoil(image, box, target):
+        box[1] = values
+
+    return spoil
+
+
+def spoil_outside_of_boxes(image, box, target):
+    box[:] = 1.25, 0.5, 4.75, 3
+    image[:, 3:], image[:, :, 0], image[:, :, 5:] = np.nan, np.inf, -np.inf
+
+
 ROWS = [
     Op(
         "resize",
@@ -37,6 +65,12 @@ ROWS = [
             (bad((2, 2), "cubik"), "Did you mean 'cubic'"),
             (bad((2, 2), convention="pil"), "convention"),
             (bad((2, 2), precision="best"), "precision"),
+            (bad(), "neither of `shape` and `scale`"),
+            (bad((2, 2), scale=2), "both of `shape` and `scale`"),
+            (bad(scale=(2, 2, 2)), "one for each of `axes`"),
+            (bad(scale=0), "above 0"),
+            (bad(scale="2"), "positive numbers"),
+            (bad((2, 2), dtype=np.complex64), "float or integer type"),
             (lambda: jaxdist.resize(np.ones((0,)), (4,)), "empty"),
         ],
     ),
@@ -46,5 +80,27 @@ ROWS = [
         lambda signal, target: jaxdist.resize(signal, target.shape, "cubic", False, axes=1),
         [Arg("b, 3 * n"), SizesOnly("n")],
         mask=spoil_skipped_samples,
+    ),
+    Op(
+        "resized_crop",
+        crop,
+        [IMAGE, Arg("b, 4", draw_boxes), TARGET],
+        may_be_empty=("b", "p"),
+        bad_calls=[
+            (bad_crop((4, 6), [0, 0, 2, 2]), "channel axis"),
+            (bad_crop((4, 6, 1), [0, 0, 2]), "x0, y0, x1, y1"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], (2, 2, 1)), "height, width"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], (2, 2**30)), "past the limit"),
+            (bad_crop((3, 4, 6, 1), np.ones((2, 4))), "do not broadcast"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], method="cubik"), "Did you mean 'cubic'"),
+        ],
+        bad_values=[
+            spoil_box(0, 0, np.nan, 2),
+            spoil_box(0, 0, 2, np.inf),
+            spoil_box(2, 0, 2, 3),
+            spoil_box(-3, 0, 0, 3),
+            spoil_box(0, 50, 2, 60),
+        ],
+        mask=spoil_outside_of_boxes,
     ),
 ]

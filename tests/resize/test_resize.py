@@ -1,5 +1,6 @@
 """The values of resize, its edge cases and its refusals."""
 
+import re
 from functools import partial
 
 import jax
@@ -9,12 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import shape_poly
 from jaxdist import resize
-from tests.image import record_resize
-from tests.image.record_resize import noise
-from tests.image.resize_libraries import OFFERED, our_resize, their_resize
+from tests.resize import record_resize
+from tests.resize.record_resize import noise
+from tests.resize.resize_libraries import OFFERED, Options, our_resize, their_resize
 
 TORCH, ALIGNED = {"convention": "torch"}, {"align_corners": True}
 
@@ -29,6 +31,8 @@ TORCH, ALIGNED = {"convention": "torch"}, {"align_corners": True}
         ([0, 1, 2, 3, 4], "nearest", {}, [0, 2, 4]),
         ([0, 1, 2, 3, 4], "nearest", TORCH, [0, 1, 3]),
         ([0, 1, 2, 3, 4], "nearest", {"convention": "opencv"}, [0, 1, 3]),
+        ([0, 1, 2, 3, 4], "nearest-exact", {}, [0, 2, 4]),
+        ([0, 1, 2, 3, 4], "nearest-exact", TORCH, [0, 2, 4]),
         ([0, 1], "nearest", {}, [0] * 20 + [1] * 21),
         ([0, 3, 6], "area", {}, [1, 5]),
         ([0, 3, 6], "area", TORCH, [1.5, 4.5]),
@@ -152,13 +156,55 @@ def test_long_axes_are_exact():
     assert_allclose(resize(zigzag, (n_out,), antialias=False), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("options", "n_in", "n_out"),
+    [
+        (Options("jax", "linear", True), 2**18 + 1, 95_000),  # with a common factor
+        (Options("jax", "linear", True), 2**18 + 3, 95_000),
+        (Options("torch", "cubic", False), 95_000, 2**18 + 1),
+        (Options("torch", "nearest", False), 2**18 + 1, 200_000),
+        (Options("jax", "lanczos3", True), 1500, 1100),
+        (Options("pillow", "area", True), 5000, 300),
+    ],
+    ids=str,
+)
+def test_the_gradient_of_a_long_axis_is_the_adjoint(options, n_in, n_out):
+    signal, cotangent = (noise((n,))[:, 0] - np.float32(0.5) for n in (n_in, n_out))
+    result, pull_back = jax.vjp(partial(resize, shape=n_out, **options._asdict()), signal)
+    products = np.float64(result) @ cotangent, np.float64(pull_back(cotangent)[0]) @ signal
+    assert_allclose(*products, atol=1e-3)
+
+
+@pytest.mark.parametrize("length", [2**18 + 1, 2**18 + 3], ids=["periodic", "coprime"])
+def test_a_long_axis_matches_pillow_and_keeps_nan_local(length):
+    signal = noise((length,))[:, 0]
+    signal[[0, 70_000]] = np.nan, np.inf
+    expected = Image.fromarray(signal[None]).resize((95_000, 1), Image.Resampling.BICUBIC)
+    assert_allclose(resize(signal, 95_000, "cubic"), np.asarray(expected)[0], atol=2e-6)
+
+
+def test_a_tpu_gathers_no_pixels_and_honours_precision():
+    def program(size, **options):
+        shrink = jax.grad(lambda x: (resize(x, (size, size), axes=(1, 2), **options) ** 2).sum())
+        traced = jax.jit(shrink).trace(jax.ShapeDtypeStruct((5, 2 * size, 2 * size, 3), np.float32))
+        return traced.lower(lowering_platforms=("tpu",)).as_text()
+
+    for size in (100, 2000):  # dense, and in blocks
+        text = program(size)
+        assert not re.findall(r"stablehlo.(gather|scatter).*tensor<5x", text)
+        assert text.count("precision = [HIGHEST, HIGHEST]") == 4
+    assert "HIGHEST" not in program(100, precision="default")
+
+
 def test_a_wide_window_sums_accurately():
     assert_allclose(resize(np.full(1_000_000, 0.1), (3,)), 0.1, rtol=1e-5)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("image", "shape", "most_bytes"),
     [
+        (jax.ShapeDtypeStruct((4_410_000,), np.float32), (1_600_000,), 4 * 4 * 6_010_000),
         (jax.ShapeDtypeStruct((16_000,), np.float32), (8_000,), 10**6),
         (jax.ShapeDtypeStruct((1, 5_000), np.float32), (5_000, 1), 10**6),
         (jax.ShapeDtypeStruct((1080, 1920, 3), np.uint8), (224, 224, 3), 10**7),
@@ -202,6 +248,7 @@ def test_refuses_traced_options(traced):
         jax.jit(lambda options: resize([1.0], **{"shape": 3, **options}))(traced)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_a_large_shrink_stores_a_strip_at_a_time(symbolic):
     rng = np.random.default_rng(0)

@@ -1,5 +1,6 @@
 """Resize at symbolic sizes, where the program works out its own taps."""
 
+import math
 from functools import partial
 
 import jax
@@ -8,15 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from jaxdist import resize
 from jaxdist._resize.coordinates import LONGEST_AXIS, half_pixel
-from tests.image.record_resize import noise
-from tests.image.resize_libraries import Options
+from tests.resize.record_resize import noise
+from tests.resize.resize_libraries import Options
 
 
-def export(fn, *specs, dtype=np.float32):
-    scope = jax.export.SymbolicScope()
+def export(fn, *specs, dtype=np.float32, constraints=()):
+    scope = jax.export.SymbolicScope(constraints)
     shapes = [jax.export.symbolic_shape(spec, scope=scope) for spec in specs]
     return jax.export.export(jax.jit(fn))(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes))
 
@@ -72,6 +74,44 @@ def test_sizes_that_may_be_zero():
     assert_allclose(exported.call(np.float32([0, 1, 2, 3])), np.repeat([5 / 7, 16 / 7], 2), 1e-6)
     with pytest.raises(ValueError, match=r"may be empty .* 'n - 1 >= 1'"):
         export(lambda x: resize(x[1:], (4,)), "n")
+
+
+def test_halving_under_a_constraint_that_respells_the_size():
+    exported = export(lambda x: resize(x, x.shape[0] // 2), "n", constraints=["mod(n, 2) == 0"])
+    assert_allclose(exported.call(np.float32([0, 1, 2, 3])), [5 / 7, 16 / 7], 1e-6)
+
+
+@pytest.mark.parametrize(("convention", "scale"), [("torch", 1.1), ("opencv", 0.9), ("jax", 2.5)])
+def test_a_factor_of_a_symbolic_size(convention, scale):
+    concrete = partial(resize, scale=scale, convention=convention)
+    exported = export(concrete, "n")
+    for n in (3, 15):  # the first is too short for a tenth to change it
+        signal = noise((n,))[:, 0]
+        assert_allclose(exported.call(signal), concrete(signal), atol=1e-6)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("scale", [0.5, 2.75])
+@pytest.mark.parametrize(("convention", "rounded"), [("torch", math.floor), ("opencv", round)])
+def test_a_symbolic_size_is_rounded_as_a_concrete_one(scale, convention, rounded):
+    exported = export(partial(resize, scale=scale, method="nearest", convention=convention), "n")
+    for n in range(1, 21):
+        assert jax.eval_shape(exported.call, np.ones(n, np.float32)).shape == (rounded(n * scale),)
+
+
+@pytest.mark.once
+def test_refuses_a_factor_that_a_symbolic_size_cannot_take():
+    with pytest.raises(ValueError, match="ratio of small integers"):
+        export(partial(resize, scale=1.00001), "n")
+
+
+def test_one_export_takes_pillows_order_of_axes():
+    concrete = partial(resize, shape=(6, 6), convention="pillow", dtype=np.uint8)
+    exported = export(concrete, "h, 8", dtype=np.uint8, constraints=["h >= 7"])
+    for height in (10, 11):
+        image = np.uint8(256 * noise((height, 8))[..., 0])
+        expected = Image.fromarray(image).resize((6, 6), Image.Resampling.BILINEAR)
+        assert_array_equal(exported.call(image), np.asarray(expected))
 
 
 def test_a_long_axis_does_not_overflow():

@@ -27,7 +27,7 @@ def _each(convention, methods, antialias, align_corners=False):
 OFFERED = [
     *_each("jax", "linear cubic cubic-pytorch lanczos3 lanczos5", False),
     *_each("jax", "linear cubic cubic-pytorch lanczos3 lanczos5 area", True),
-    *_each("torch", "nearest linear cubic area", False),
+    *_each("torch", "nearest nearest-exact linear cubic area", False),
     *_each("torch", "linear cubic lanczos3", True),
     *_each("torch", "linear cubic", False, align_corners=True),
     *_each("torch", "linear cubic", True, align_corners=True),
@@ -36,6 +36,7 @@ OFFERED = [
     *_each("tensorflow", "nearest linear cubic lanczos3 lanczos5 area", False),
     *_each("tensorflow", "linear cubic lanczos3 lanczos5", True),
 ]
+SCALED = [options for options in OFFERED if options.convention in ("torch", "opencv")]
 NAMES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
@@ -45,6 +46,13 @@ def our_resize(image, size, options):
 
 def their_resize(image, size, options):
     return np.asarray(LIBRARIES[options.convention](image, size, options))
+
+
+def their_scaled(image, scale, options):
+    """Return what PyTorch or OpenCV gives for a pair of factors."""
+    if options.convention == "torch":
+        return np.asarray(_torch(image, None, options, scale_factor=scale))
+    return _opencv(image, None, options, fy=scale[0], fx=scale[1])
 
 
 def torch_gradient(image, cotangent, options):
@@ -59,7 +67,7 @@ def _jax(image, size, options):
     return jax.image.resize(image, shape, options.method, options.antialias)
 
 
-def _torch(image, size, options):
+def _torch(image, size, options, **factor):
     torch = import_module("torch")
     return torch.nn.functional.interpolate(
         torch.as_tensor(image).permute(2, 0, 1)[None],
@@ -67,6 +75,7 @@ def _torch(image, size, options):
         mode={**NAMES, "lanczos3": "lanczos"}.get(options.method, options.method),
         antialias=options.antialias,
         align_corners=options.align_corners or None,
+        **factor,
     )[0].permute(1, 2, 0)
 
 
@@ -77,10 +86,10 @@ def _pillow(image, size, options):
     return np.dstack([p.resize(size[::-1], pillow.Resampling[name.upper()]) for p in planes])
 
 
-def _opencv(image, size, options):
+def _opencv(image, size, options, **factors):
     cv2 = import_module("cv2")
     flag = getattr(cv2, f"INTER_{options.method.upper()}")
-    return cv2.resize(image, size[::-1], interpolation=flag).reshape(*size, -1)
+    return np.atleast_3d(cv2.resize(image, size and size[::-1], interpolation=flag, **factors))
 
 
 def _tensorflow(image, size, options):

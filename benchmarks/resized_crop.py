@@ -1,0 +1,70 @@
+"""A random crop of each image in a batch, beside jax.image and PyTorch."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxdist
+from benchmarks.resize import channels_last, draw
+from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+
+BATCH, SIZE = (64, 512, 512, 3), (224, 224)
+
+
+def random_boxes(count):
+    """Return whole-number boxes with the areas and aspect ratios of ImageNet training."""
+    rng = np.random.default_rng(0)
+    area, aspect = rng.uniform(0.08, 1, count), np.exp(rng.uniform(-0.29, 0.29, count))
+    sides = np.minimum(np.sqrt([area * aspect, area / aspect]).T * BATCH[1], BATCH[1]).astype(int)
+    corners = rng.integers(BATCH[1] - sides + 1)
+    return np.hstack([corners, corners + sides]).astype(np.float32)
+
+
+@jax.vmap
+def by_scale_and_translate(image, box):
+    corner, scale = box[1::-1], jnp.array(SIZE) / (box[:1:-1] - box[1::-1])
+    return jax.image.scale_and_translate(
+        image.astype(np.float32), (*SIZE, 3), (0, 1), scale, -corner * scale, "linear"
+    )
+
+
+def agree_inside(ours, theirs):
+    """Leave out the border, where `scale_and_translate` reads past the box."""
+    close(1e-3)(ours[:, 2:-2, 2:-2], theirs[:, 2:-2, 2:-2])
+
+
+def torch_loop(images, boxes):
+    import torch
+
+    tensor, corners = torch.from_numpy(images).permute(0, 3, 1, 2), boxes.astype(int).tolist()
+    resize = partial(torch.nn.functional.interpolate, size=SIZE, mode="bilinear", antialias=True)
+
+    def run():
+        return [
+            resize(tensor[i : i + 1, :, y0:y1, x0:x1]) for i, (x0, y0, x1, y1) in enumerate(corners)
+        ]
+
+    # It rounds to bytes after each axis.
+    return Plain(run, lambda crops: channels_last(np.concatenate(crops)), close(1.5 / 255))
+
+
+def random_crops(scale):
+    images = draw(BATCH, scale, np.uint8)
+    args = [images, random_boxes(len(images))]
+    return Contest(
+        Jitted(partial(jaxdist.resized_crop, shape=SIZE), args),
+        {
+            "JAX": lambda: Jitted(by_scale_and_translate, args, check=agree_inside),
+            "PyTorch": partial(torch_loop, *args),
+        },
+        export_specs=["b, h, w, _", "b, _"],
+    )
+
+
+WORKLOADS = [
+    Workload(
+        "resized_crop", "64 × 512² uint8 → 224²", random_crops, {"JAX": 3}, memory_peers=["JAX"]
+    )
+]

@@ -1,0 +1,148 @@
+"""The values of resized_crop, and its derivatives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from jaxdist import resize, resized_crop
+
+IMAGE = np.random.default_rng(0).random((26, 37, 2), np.float32)
+SHAPE = (10, 22)
+# Whole, one pixel, the size of the result, tied pixels, and over the edge.
+BOXES = [(0, 0, 37, 26), (5, 7, 6, 8), (3, 4, 25, 14), (4, 2, 30, 22), (30, 11, 50, 40)]
+
+
+def pillow_crop(box, method):
+    planes = [Image.fromarray(plane).crop(box) for plane in IMAGE.transpose(2, 0, 1)]
+    return np.dstack([plane.resize(SHAPE[::-1], method) for plane in planes])
+
+
+def dense_weights(start, stop, n_in, n_out):
+    """Return the antialiased linear weights of one side of a box, from their definition."""
+    stride = (stop - start) / n_out
+    centres, pixels = start + (np.arange(n_out) + 0.5) * stride, np.arange(n_in) + 0.5
+    weights = np.maximum(1 - abs(centres[:, None] - pixels) / max(abs(stride), 1), 0)
+    weights *= (pixels + 0.5 > min(start, stop)) & (pixels - 0.5 < max(start, stop))
+    return weights / weights.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "antialias"),
+    [
+        ("nearest", True),
+        ("nearest-exact", True),
+        ("linear", False),
+        ("lanczos3", True),
+        ("cubic-pytorch", False),
+        ("area", True),
+    ],
+)
+def test_whole_numbers_give_the_resized_slice(method, antialias):
+    results = resized_crop(IMAGE, BOXES, SHAPE, method, antialias=antialias)
+    for result, (x0, y0, x1, y1) in zip(results, BOXES, strict=True):
+        expected = resize(IMAGE[y0:y1, x0:x1], SHAPE, method, antialias, axes=(0, 1))
+        assert_allclose(result, expected, rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_random_boxes_match_pillow(method):
+    rng = np.random.default_rng(1)
+    sides = [[np.sort(rng.choice(n + 1, 2, replace=False)) for n in (37, 26)] for _ in range(50)]
+    boxes = np.transpose(sides, (0, 2, 1)).reshape(-1, 4)
+    expected = [pillow_crop(box, Image.Resampling[method.upper()]) for box in boxes.tolist()]
+    assert_allclose(resized_crop(IMAGE, boxes, SHAPE, method), expected, rtol=0, atol=2e-6)
+
+
+def test_fractions_and_flips_match_the_definition():
+    boxes = np.float32(np.random.default_rng(2).random((50, 4)) * [37, 26, 37, 26])
+    for result, box in zip(resized_crop(IMAGE, boxes, SHAPE), np.float64(boxes), strict=True):
+        rows, columns = dense_weights(*box[1::2], 26, 10), dense_weights(*box[::2], 37, 22)
+        assert_allclose(result, np.einsum("ih,jw,hwc->ijc", rows, columns, IMAGE), atol=2e-6)
+
+
+@pytest.mark.parametrize("method", ["nearest", "area"])
+def test_a_flipped_box_flips_the_result(method):
+    boxes = np.array(BOXES)
+    flipped = resized_crop(IMAGE, boxes[:, [2, 3, 0, 1]], SHAPE, method)
+    assert_allclose(flipped[:, ::-1, ::-1], resized_crop(IMAGE, boxes, SHAPE, method), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["nearest", "area", "cubic"])
+def test_a_box_inside_one_pixel_gives_that_pixel(method):
+    boxes = [(3.5, 2.5, 3.5, 2.5), (3.1, 2, 3.1001, 3)]
+    assert_allclose(
+        resized_crop(IMAGE, boxes, SHAPE, method) - IMAGE[None, None, None, 2, 3], 0, atol=1e-6
+    )
+
+
+def test_area_weighs_the_covered_part_of_a_pixel():
+    row = np.float32([8, 0, 4, 100])[None, :, None]
+    assert_allclose(resized_crop(row, [0.75, 0, 2.75, 1], (1, 2), "area").ravel(), [2, 3], 1e-6)
+
+
+def test_padding_reaches_no_value_and_no_gradient():
+    padded = np.pad(
+        np.full((9, 13, 3), 200, np.float32), ((0, 7), (0, 5), (0, 0)), constant_values=np.nan
+    )
+    box = np.float32([0, 0, 13, 9])
+    result, pull_back = jax.vjp(lambda *args: resized_crop(*args, (4, 20), "cubic"), padded, box)
+    in_image, in_box = pull_back(jnp.ones_like(result))
+    assert_allclose(result, 200, rtol=1e-6)
+    assert_array_equal(in_image != 0, ~np.isnan(padded))
+    assert_allclose(in_box, 0, atol=1e-2)
+
+
+def test_a_weight_of_zero_inside_the_box_hides_nan():
+    row = np.ones((1, 21, 1), np.float32)
+    row[0, 10] = np.nan  # the middle output lies on it, and its neighbours a whole output away
+    assert np.isnan(resized_crop(row, [0, 0, 21, 1], (1, 3), "cubic")).ravel().tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "area"])
+def test_a_box_of_whole_numbers_has_the_slope_of_a_ramp(method):
+    ramp = 3 * np.arange(12, dtype=np.float32)[None, :, None]
+
+    def middle(shift):
+        box = jnp.float32([2, 0, 10, 1]) + shift * jnp.float32([1, 0, 1, 0])
+        return resized_crop(ramp, box, (1, 8), method)[0, 4, 0]
+
+    assert_allclose(jax.grad(middle)(0.0), 3, rtol=1e-5)
+
+
+def test_batches_broadcast_with_their_gradients():
+    images, boxes = np.stack([IMAGE, -2 * IMAGE])[:, None], np.float32(BOXES)
+
+    def loss(images):
+        return (resized_crop(images, boxes, SHAPE) ** 2).sum()
+
+    each = resized_crop(IMAGE, boxes, SHAPE)
+    assert_allclose(resized_crop(images, boxes, SHAPE), np.stack([each, -2 * each]), atol=1e-6)
+    repeated = jax.grad(loss)(images.repeat(len(boxes), 1)).sum(1, keepdims=True)
+    assert_allclose(jax.grad(loss)(images), repeated, rtol=1e-5, atol=1e-5)
+
+
+def test_dtypes_and_the_mark_of_a_bad_box():
+    image, boxes = np.uint8([[[10], [13], [20]]]), np.float32([[0, 0, 3, 1], [5, 0, 6, 1]])
+
+    def run(method, dtype=None):
+        return jax.jit(lambda b: resized_crop(image, b, (1, 1), method, dtype=dtype))(boxes).ravel()
+
+    assert_allclose(run("area"), np.float32([43 / 3, np.nan]), rtol=1e-6, strict=True)
+    assert_array_equal(run("area", np.int16), np.int16([14, -1]), strict=True)
+    assert_array_equal(run("nearest"), np.uint8([13, 255]), strict=True)
+
+
+@pytest.mark.once
+def test_an_image_without_pixels_has_no_good_box():
+    with pytest.raises(ValueError, match="touches no pixel"):
+        resized_crop(np.ones((0, 4, 3)), [0, 0, 2, 2], (2, 2))
+
+
+@pytest.mark.once
+def test_temporary_memory_is_that_of_a_few_images():
+    images, boxes = jax.ShapeDtypeStruct((64, 512, 512, 3), np.uint8), np.ones((64, 4), np.float32)
+    compiled = jax.jit(lambda *args: resized_crop(*args, (224, 224))).lower(images, boxes).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 10**7
