@@ -16,6 +16,11 @@ SIZES = {  # (batch, height, width, channels), then the new height and width
     "540p → 1080p": ((1, 540, 960, 3), (1080, 1920)),
     "4K → 1080p": ((1, 2160, 3840, 3), (1080, 1920)),
 }
+LONG_SIGNALS = {
+    "2^18 + 1 → 95,000": (2**18 + 1, 95_000),
+    "4.41M → 1.6M": (4_410_000, 1_600_000),
+    "2^18 + 3 → 95,000, with no common factor": (2**18 + 3, 95_000),
+}
 TORCH_MODES = {"nearest": "nearest-exact", "linear": "bilinear", "cubic": "bicubic"}
 AGREE = close(1e-3)  # the peers compute positions in float32
 
@@ -98,7 +103,7 @@ def torch_layouts(job, cotangent=None):
         yield Plain(run, lambda out: channels_last(out if cotangent is None else out[0]))
 
 
-def opencv(job, method):
+def opencv(job, method, check=AGREE):
     """OpenCV's result is checked against our own with its convention."""
     import cv2
 
@@ -107,7 +112,7 @@ def opencv(job, method):
     return Plain(
         lambda: [cv2.resize(image, job.size[::-1], interpolation=flag) for image in job.images],
         np.stack,
-        lambda _, theirs: AGREE(expected, theirs),
+        lambda _, theirs: check(expected, theirs),
     )
 
 
@@ -164,6 +169,71 @@ def long_signal(scale):
     return Contest(ours, {"JAX": lambda: Jitted(theirs, [signal])})
 
 
+def very_long_signal(n_in, n_out, scale):
+    """The peer is our own time for each sample at 2^18 samples, the longest with a whole table."""
+    signal, short = draw((n_in,), scale), draw((2**18,))
+    shrink = jax.jit(partial(jaxdist.resize, shape=(round(n_out * len(short) / n_in),)))
+    copies = [jax.device_put(short) for _ in range(round(n_in / len(short)))]
+
+    def by_pillow():
+        from PIL import Image
+
+        image = Image.fromarray(signal[None])
+        run = partial(image.resize, (scale * n_out, 1), Image.Resampling.BILINEAR)
+        return Plain(run, lambda result: np.asarray(result)[0])
+
+    def in_pieces():
+        return Plain(lambda: jax.block_until_ready([*map(shrink, copies)]), check=lambda *_: None)
+
+    ours = Jitted(partial(jaxdist.resize, shape=(scale * n_out,)), [signal])
+    return Contest(ours, {"Pillow": by_pillow, "pieces of 2^18": in_pieces})
+
+
+def bytes_to_bytes(shape, size, scale):
+    job = Job(draw(shape, scale, np.uint8), size)
+    # The peers round after each axis or in fixed point.
+    check = close(1.5 / 255)
+
+    def by_torch():
+        import torch
+
+        images = torch.from_numpy(job.images).permute(0, 3, 1, 2)
+        interpolate = partial(torch.nn.functional.interpolate, mode="bilinear", antialias=True)
+        return Plain(partial(interpolate, images, size), channels_last)
+
+    def by_pillow():
+        from PIL import Image
+
+        images = [Image.fromarray(image) for image in job.images]
+        return Plain(
+            lambda: [x.resize(size[::-1], Image.Resampling.BILINEAR) for x in images], np.stack
+        )
+
+    peers = {
+        "PyTorch": by_torch,
+        "Pillow": by_pillow,
+        "OpenCV": partial(opencv, job, "area" if job.shrinks else "linear", check),
+    }
+    return Contest(Jitted(lambda x: job.ours(dtype=np.uint8)(x), [job.images]), peers, check)
+
+
+def ordinary_workloads(count=20):
+    """Yield seeded batches of up to 3 million values, which shrink up to 4× or grow up to 2×."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        channels = int(rng.choice([1, 3, 3, 3, 4, 16, 64]))
+        longest = 1200 if channels <= 4 else 160
+        height = rng.uniform(longest / 16, longest)
+        old = np.array([height, height * rng.uniform(0.6, 1.6)])
+        new = old * np.exp(rng.uniform(np.log(1 / 4), np.log(2)))
+        most = int(3e6 / channels / max(old.prod(), new.prod()))
+        shape = (int(rng.integers(1, np.clip(most, 1, 32) + 1)), *map(int, old), channels)
+        size = tuple(map(int, new))
+        label = f"{' × '.join(map(str, shape))} → {size[0]} × {size[1]}"
+        build = partial(forward, shape, size, with_opencv=True)
+        yield Workload("resize, random ordinary sizes", label, build, {}, summarized=True)
+
+
 def rows(group, build, targets):
     return [Workload(group, label, partial(build, *job), targets) for label, job in SIZES.items()]
 
@@ -177,4 +247,18 @@ WORKLOADS = [
     *rows("resize, NCHW", partial(forward, channels_first=True), {"JAX|PyTorch": 1}),
     *rows("resize, without antialiasing", as_opencv, {}),
     Workload("resize, long signal", "10,000 → 7", long_signal, {}),
+    *(
+        Workload(
+            "resize, long signal", label, partial(very_long_signal, *sizes), {"pieces of 2^18": 0.5}
+        )
+        for label, sizes in LONG_SIGNALS.items()
+    ),
+    *(
+        Workload(
+            "resize, uint8 to uint8", label, partial(bytes_to_bytes, *job), {"PyTorch|Pillow": 1.5}
+        )
+        for label, job in SIZES.items()
+        if job[0][3] == 3
+    ),
+    *ordinary_workloads(),
 ]

@@ -47,7 +47,7 @@ class BoxLine(NamedTuple):
 
     def split(self, index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         real = partial(lax.convert_element_type, new_dtype=self.slope.dtype)
-        whole, rest, unit = self.whole.split(index)
+        whole, rest, unit = self._split_whole(index)
         rest = real(rest) + (self.offset + self.slope * real(index)) * real(unit)
         carry = jnp.floor(rest / real(unit))
         return (
@@ -55,6 +55,15 @@ class BoxLine(NamedTuple):
             rest - carry * real(unit),
             real(unit),
         )
+
+    def _split_whole(self, index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        largest = 4 * (self.n_in + 1) * (self.whole.steps + 1)
+        if not isinstance(largest, int) or largest >= 2**31:
+            return self.whole.split(index)
+        # One division compiles much sooner than the long one, and `lax` needs a positive dividend.
+        span, steps, shift = (as_value(size, index) for size in self.whole)
+        dividend, unit = 2 * span * index + shift + 2 * steps, 2 * steps
+        return lax.div(dividend, unit) - 1, lax.rem(dividend, unit), unit
 
     def floor(self, index: jax.Array) -> jax.Array:
         return self.split(index)[0]
