@@ -58,7 +58,7 @@ def of_pixels(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array
 
 def first_within(radius: int, line: Line, rows_are_larger: bool, rows: Array) -> Array:
     """Return the first column that is nearer to each row than `radius` of the larger pixels."""
-    return (line.floor(rows - radius) if rows_are_larger else line.floor(rows) - radius) + 1
+    return (line.floor_before(rows, radius) if rows_are_larger else line.floor(rows) - radius) + 1
 
 
 def totals_of(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Totals:

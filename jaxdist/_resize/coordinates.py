@@ -48,6 +48,10 @@ class Line(NamedTuple):
     def floor(self, index: Array) -> Array:
         return self.split(index)[0]
 
+    def floor_before(self, index: Array, outputs: int) -> Array:
+        """Return the floor of the position that lies this many outputs earlier."""
+        return self.floor(index - outputs)
+
     def density(self, like: Array) -> Array:
         """Return how many outputs there are to an input pixel, in the dtype of `like`."""
         return as_value(self.steps, like) / as_value(self.span, like)

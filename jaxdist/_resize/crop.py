@@ -13,6 +13,7 @@ from jax.custom_derivatives import zero_from_primal
 
 from jaxdist._core.checks import is_empty
 from jaxdist._core.dtypes import is_floating, working_dtype
+from jaxdist._core.fusion import computed_once
 from jaxdist._core.lowering import LinearOp, Lowerings
 from jaxdist._core.masking import one_or_nan
 from jaxdist._core.parts import vmap_in_groups
@@ -49,10 +50,10 @@ class BoxLine(NamedTuple):
         real = partial(lax.convert_element_type, new_dtype=self.slope.dtype)
         whole, rest, unit = self._split_whole(index)
         rest = real(rest) + (self.offset + self.slope * real(index)) * real(unit)
-        carry = jnp.floor(rest / real(unit))
+        carry = _floor(rest / real(unit))
         return (
-            self.origin + whole + carry.astype(whole.dtype),
-            rest - carry * real(unit),
+            self.origin + whole + carry,
+            rest - real(carry * unit),
             real(unit),
         )
 
@@ -67,6 +68,11 @@ class BoxLine(NamedTuple):
 
     def floor(self, index: jax.Array) -> jax.Array:
         return self.split(index)[0]
+
+    def floor_before(self, index: jax.Array, outputs: int) -> jax.Array:
+        """Return the floor of the position that lies this many of the larger pixels earlier."""
+        whole, rest, unit = self.split(index)
+        return whole + _floor(rest / unit - outputs / self.density(rest))
 
     def density(self, like: jax.Array) -> jax.Array:
         """Return how many outputs there are to a pixel, or 1 where the box grows."""
@@ -137,9 +143,9 @@ def _side(edges: jax.Array, n_in: Dim, n_out: Dim, dtype: np.dtype) -> Side:
     inside = jnp.where(is_finite & (edges >= 0), jnp.where(edges <= end, edges, end), 0)
     flips = inside[1] < inside[0]
     inside = jnp.where(flips, inside[::-1], inside)
-    low, whole_high = jnp.floor(inside).astype(np.int32)
-    high = jnp.ceil(inside[1]).astype(np.int32) - 1
-    fractions = (inside - jnp.floor(inside)).astype(dtype)
+    wholes = _floor(jnp.concatenate([inside, -inside[1:]]))
+    low, whole_high, high = wholes[0], wholes[1], -wholes[2] - 1
+    fractions = (inside - wholes[:2].astype(inside.dtype)).astype(dtype)
     slope = (fractions[1] - fractions[0]) / as_value(n_out, fractions)
 
     span, steps = whole_high - low, as_value(n_out, low)
@@ -148,6 +154,15 @@ def _side(edges: jax.Array, n_in: Dim, n_out: Dim, dtype: np.dtype) -> Side:
     outputs = jnp.where(flips, steps - 1 - outputs, outputs)
     axis = Axis(n_in, n_out, True, line, outputs, dtype)
     return Side(axis, jnp.minimum(low, high.clip(0)), high.clip(0), low <= high)
+
+
+def _floor(x: jax.Array) -> jax.Array:
+    """Return the floor as an integer that is stored.
+
+    XLA may repeat a computation in several loops, and round it differently in each. Near a whole
+    number, the pixels that are read would then be one away from those that were weighed.
+    """
+    return lax.optimization_barrier(computed_once(jnp.floor(x).astype(np.int32)))
 
 
 def _pixels(side: Side, taps: Taps) -> jax.Array:

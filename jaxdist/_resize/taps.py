@@ -95,13 +95,12 @@ def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
     if not axis.shrinks:
         return interpolate(axis, kernel, radius)
     whole, fraction = axis.positions()
-    xp, density = whole.__array_namespace__(), axis.line.density(fraction)
+    density = axis.line.density(fraction)
 
     def weigh(pixels: Array) -> Array:
         return kernel(_snap((axis.real(whole - pixels) + fraction) * density))
 
-    # If rounding moves the window, the pixel that it loses had a weight within rounding of 0.
-    first = whole + xp.floor(fraction - radius / density).astype(whole.dtype) + 1
+    first = axis.line.floor_before(axis.outputs, radius) + 1
     return Taps(first, axis.covering(2 * radius), weigh, radius)
 
 

@@ -53,7 +53,20 @@ def test_random_boxes_match_pillow(method):
     sides = [[np.sort(rng.choice(n + 1, 2, replace=False)) for n in (37, 26)] for _ in range(50)]
     boxes = np.transpose(sides, (0, 2, 1)).reshape(-1, 4)
     expected = [pillow_crop(box, Image.Resampling[method.upper()]) for box in boxes.tolist()]
-    assert_allclose(resized_crop(IMAGE, np.float32(boxes), SHAPE, method), expected, rtol=0, atol=2e-6)
+    assert_allclose(
+        resized_crop(IMAGE, np.float32(boxes), SHAPE, method), expected, rtol=0, atol=2e-6
+    )
+
+
+@pytest.mark.usefixtures("optimized")
+def test_every_width_keeps_its_pixels_and_weights_in_step():
+    """At many widths a window starts within rounding of a whole pixel."""
+    row = np.random.default_rng(3).random((1, 300, 1), np.float32)
+    widths = np.arange(1, 301, dtype=np.float32)
+    crop = jax.vmap(lambda w: resized_crop(row, [0, 0, w, 1], (1, 30), "cubic")[0, :, 0])
+    strips = [Image.fromarray(row[:, :width, 0]) for width in range(1, 301)]
+    expected = [np.asarray(strip.resize((30, 1), Image.Resampling.BICUBIC))[0] for strip in strips]
+    assert_allclose(jax.jit(crop)(widths), expected, rtol=0, atol=2e-6)
 
 
 def test_fractions_and_flips_match_the_definition():
