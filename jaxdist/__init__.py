@@ -13,6 +13,7 @@ from jaxdist._normalization.api import (
     subtractive_normalization,
 )
 from jaxdist._resize.api import resize, resized_crop
+from jaxdist._roi.api import roi_align
 from jaxdist._sampling.api import multinomial
 from jaxdist._warp.api import affine_grid, bilinear_sampler, grid_sample
 
@@ -39,6 +40,7 @@ __all__ = [
     "prob2logit",
     "resize",
     "resized_crop",
+    "roi_align",
     "subtractive_normalization",
     "sum_right_most",
 ]

@@ -59,6 +59,8 @@ grid_sample(image, grid, method='linear', *, padding_mode='zeros', align_corners
     units='normalized', fill_value=0, channel_axis=-1)
 affine_grid(theta, shape, *, align_corners=False, units='normalized')
 bilinear_sampler(image, x, y)
+roi_align(image, boxes, shape, *, batch_index=None, spatial_scale=1.0, sampling_ratio=None,
+    aligned=True)
 divisive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001, channel_axis=-1)
 subtractive_normalization(image, kernel=None, *, channel_axis=-1)
 contrastive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001,

@@ -66,6 +66,7 @@ def valid_calls():
     yield jaxdist.resize, (IMAGES, (2, 3, 6, 3))
     yield jaxdist.resized_crop, (IMAGES, [0, 1, 3, 4], (2, 6))
     yield jaxdist.grid_sample, (IMAGES, GRID)
+    yield jaxdist.roi_align, (IMAGES[:1], [[0, 0, 2, 3]], (2, 2))
     yield jaxdist.affine_grid, (ROWS, (3, 4))
     yield jaxdist.bilinear_sampler, (IMAGES, GRID[..., 0], GRID[..., 1])
     for kind in ("divisive", "subtractive", "contrastive"):

@@ -23,7 +23,7 @@ def sample(
 
     def blend(taps: Sequence[Tap]) -> jax.Array:
         pixels, weights = blocks.pixels_and_weights(image, taps)
-        return reduce(lax.add, map(_masked_product, weights, pixels))
+        return reduce(lax.add, map(vectorised_masked_product, weights, pixels))
 
     shape = (points.shape[0], image.shape[-1])
     result = blocks.sum(blend, jnp.broadcast_to(blocks.nan_or_zero, shape))
@@ -51,9 +51,10 @@ def points_gradient(
     return blocks.sum(gradient, jnp.zeros_like(points))
 
 
-def _masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
+def vectorised_masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
+    """Return `masked_product`, for a weight that all channels share."""
     # A test that is the same for all channels would become a branch, and stop vectorisation.
-    per_channel = jnp.arange(1, value.shape[1] + 1, dtype=weight.dtype)[None]
+    per_channel = lax.broadcasted_iota(weight.dtype, value.shape, value.ndim - 1) + 1
     return jnp.where(weight * per_channel == 0, 0, weight * value)
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jaxdist._core.fusion import opaque_true
 from jaxdist._core.parts import cached_part, in_parts, small_part
 from jaxdist._warp.cpu_blocks import Blocks, Tap
+from jaxdist._warp.default import add_at
 from jaxdist._warp.taps import Sampling
 from shape_poly import Dim
 
@@ -33,15 +34,12 @@ def splat(
 
     def add(total: jax.Array, values: jax.Array, points: jax.Array) -> jax.Array:
         values = jnp.pad(values, ((0, 0), (0, width - channels))).astype(points.dtype)
-        blocks, numbers = (
-            Blocks(points, spatial, how),
-            lax.ScatterDimensionNumbers((1,), (0,), (0,)),
-        )
+        blocks = Blocks(points, spatial, how)
 
         def add_tap(total: jax.Array, tap: Tap) -> tuple[jax.Array, None]:
             weight = blocks.weight(tap)[:, None]
             rows = jnp.where(weight == 0, NO_ROW, blocks.index(tap))
-            return lax.scatter_add(total, rows, weight * values, numbers, mode="drop"), None
+            return add_at(total, rows, weight * values), None
 
         return lax.scan(add_tap, total, list(np.array(blocks.taps, np.int32).T))[0]
 

@@ -40,9 +40,7 @@ def splat(
     indices, weights, _ = _footprint(points, spatial, how)
     terms = masked_product(weights[..., None], values.astype(points.dtype)[None])
     total = jnp.zeros_like(points, shape=(math.prod(spatial), values.shape[1]))
-    numbers = lax.ScatterDimensionNumbers((2,), (0,), (0,))
-    total = lax.scatter_add(total, indices[..., None], terms, numbers, mode="clip")
-    return total.astype(dtype).reshape(*spatial, values.shape[1])
+    return add_at(total, indices[..., None], terms).astype(dtype).reshape(*spatial, values.shape[1])
 
 
 def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
@@ -66,6 +64,12 @@ def read(image: jax.Array, indices: jax.Array) -> jax.Array:
     rows = image.reshape(math.prod(image.shape[:-1]), image.shape[-1])
     numbers = lax.GatherDimensionNumbers((indices.ndim - 1,), (0,), (0,))
     return lax.gather(rows, indices, numbers, (1, rows.shape[1]), mode="clip")
+
+
+def add_at(rows: jax.Array, indices: jax.Array, terms: jax.Array) -> jax.Array:
+    """Return the flattened image plus the transpose of `read`. An index past the end is dropped."""
+    numbers = lax.ScatterDimensionNumbers((indices.ndim - 1,), (0,), (0,))
+    return lax.scatter_add(rows, indices, terms, numbers, mode="drop")
 
 
 def with_whole_pixels_copied(

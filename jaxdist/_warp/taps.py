@@ -89,15 +89,15 @@ def padded(pixels: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
 def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
     """Return the coordinate in pixels, within two periods of 0 if the padding is periodic."""
     periodic, n = how.padding_mode in ("reflection", "wrap"), n.astype(coordinate.dtype)
-    position = coordinate if periodic else _rounded(coordinate)
+    position = coordinate if periodic else rounded(coordinate)
     if how.units == "normalized":
         if periodic:  # exact, whereas scaling a huge coordinate would round or overflow
             shorter_than_its_period = how.padding_mode == "wrap" and how.align_corners
             coordinate = jnp.fmod(coordinate, 4 * n if shorter_than_its_period else 4)
         if how.align_corners:  # finite, or a single pixel would make it infinity times zero
-            position = _rounded((jnp.clip(coordinate, -FAR, FAR) + 1) * ((n - 1) / 2))
+            position = rounded((jnp.clip(coordinate, -FAR, FAR) + 1) * ((n - 1) / 2))
         else:
-            position = _rounded((coordinate + 1) * (n / 2)) - 0.5
+            position = rounded((coordinate + 1) * (n / 2)) - 0.5
     if how.padding_mode == "wrap":  # two periods, so that ties still go to the even pixel
         return jnp.fmod(position, 2 * n)
     if how.padding_mode == "reflection":
@@ -106,7 +106,7 @@ def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
     return position
 
 
-def _rounded(x: jax.Array) -> jax.Array:
+def rounded(x: jax.Array) -> jax.Array:
     """Return `x` made finite, in a way that also keeps a product out of a fused multiply-add.
 
     That would subtract the floor of the rounded product from the exact one: a negative fraction.

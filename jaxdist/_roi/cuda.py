@@ -1,0 +1,33 @@
+"""ROI align on a GPU: one gather or one scatter, where the number of taps is known when tracing."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxdist._core.masking import masked_product
+from jaxdist._roi import default
+from jaxdist._roi.bins import Bins, Pair, Pooling, footprint
+from jaxdist._warp.default import add_at, read
+
+
+def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
+    if pooling.ratio is None:
+        return default.pool(image, spans, index, pooling=pooling)
+    indices, weights = _all_taps(spans, index, pooling, 2 * pooling.ratio)
+    terms = masked_product(weights, read(image, indices).astype(spans.dtype))
+    return terms.sum(0).astype(pooling.dtype)
+
+
+def spread(values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
+    if pooling.ratio is None:
+        return default.spread(values, spans, index, pooling=pooling)
+    indices, weights = _all_taps(spans, index, pooling, 2 * pooling.ratio)
+    total = jnp.zeros_like(spans, shape=(math.prod(pooling.images), values.shape[-1]))
+    total = add_at(total, indices, masked_product(weights, values.astype(spans.dtype)[None]))
+    return total.astype(pooling.dtype).reshape(*pooling.images, values.shape[-1])
+
+
+def _all_taps(spans: jax.Array, index: jax.Array, pooling: Pooling, count: int) -> Pair:
+    rows, columns = (Bins(spans, pooling, axis).taps(0, count) for axis in (0, 1))
+    return footprint(index, rows, columns, pooling)

@@ -1,0 +1,75 @@
+"""The primitive of ROI align, and its derivative in the boxes."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxdist._core.lowering import LinearOp, Lowerings, Vmaps
+from jaxdist._core.masking import masked_product
+from jaxdist._roi import cpu, cuda, default
+from jaxdist._roi.bins import Pooling
+
+
+class _BoxesOp(LinearOp):
+    """A `vmap` that shares the image is only more boxes, and has one gradient of the image."""
+
+    def _batch(self, args: Sequence, axes: Sequence, /, *, vmaps: Vmaps, **options: Any) -> Any:
+        if axes[0] is not None:
+            return super()._batch(args, axes, vmaps=vmaps, **options)
+        size = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
+        arrays = [args[0]]
+        for i in (1, 2):
+            at = sum(in_axes[i] is not None for in_axes in vmaps)  # the axis of the boxes
+            x, axis = (lax.broadcast(args[i], [size]), 0) if axes[i] is None else (args[i], axes[i])
+            x = jnp.moveaxis(x, axis, at)
+            count = x.shape[at + 1]
+            arrays.append(lax.collapse(x, at, at + 2))
+        result, at = self._primitive.bind(*arrays, vmaps=vmaps, **options), len(vmaps)
+        return result.reshape(*result.shape[:at], size, count, *result.shape[at + 1 :]), at
+
+
+_in_image = _BoxesOp(
+    "roi_align",
+    Lowerings(
+        default.pool,
+        cpu=cpu.pool,
+        cuda=cuda.pool,
+        one_cpu=cpu.pool_box_by_box,
+        one_cpu_vmap=cpu.vmap_in_turn,
+    ),
+    Lowerings(
+        default.spread,
+        cpu=partial(cpu.spread, box_by_box=False),
+        cuda=cuda.spread,
+        one_cpu=partial(cpu.spread, box_by_box=True),
+        one_cpu_vmap=cpu.vmap_in_turn,
+    ),
+)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def pool(image: jax.Array, spans: jax.Array, index: jax.Array, pooling: Pooling) -> jax.Array:
+    """Return the `(N, P, Q, C)` means of the bins."""
+    return _in_image(image, spans, index, pooling=pooling)
+
+
+@partial(pool.defjvp, symbolic_zeros=True)
+def _pool_jvp(pooling: Pooling, primals: Sequence, tangents: Sequence) -> Any:
+    (image, spans, index), (image_dot, spans_dot, _), terms = primals, tangents, []
+    if not isinstance(image_dot, SymbolicZero):
+        terms.append(pool(image_dot.astype(pooling.dtype), spans, index, pooling))
+    if not isinstance(spans_dot, SymbolicZero):
+        # A bin depends on four numbers, and its slope in each is a pooling with other weights.
+        # Those may not be zero where its own are, so NaN and infinity are left out.
+        finite = jnp.where(jnp.isfinite(image), image, jnp.zeros_like(image))
+        for i, move in enumerate(jnp.unstack(spans_dot, axis=1)):
+            of_slope = pooling._replace(slope=i, dtype=spans.dtype)
+            slope = _in_image(finite, spans, index, pooling=of_slope)
+            terms.append(masked_product(slope, move[:, None, None, None]))
+    change = reduce(jnp.add, (term.astype(spans.dtype) for term in terms))
+    return pool(image, spans, index, pooling), change.astype(pooling.dtype)
