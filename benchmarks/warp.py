@@ -9,9 +9,14 @@ from jax import lax
 from jax.scipy.ndimage import map_coordinates
 
 import jaxdist
-from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
 
-SHAPES = {"16 × 224² × 3": (16, 224, 224, 3), "4 × 96² × 64": (4, 96, 96, 64)}
+SHAPES = {
+    "16 × 224² × 3": (16, 224, 224, 3),
+    "2 × 512² × 3": (2, 512, 512, 3),
+    "64 × 64² × 1": (64, 64, 64, 1),
+    "4 × 96² × 64": (4, 96, 96, 64),
+}
 
 
 def rotations(rng, batch, height, width):
@@ -115,17 +120,73 @@ def divisive(scale):
     return Contest(Jitted(jaxdist.divisive_normalization, [images]), peers, bandwidth_bound=True)
 
 
-WORKLOADS = [
-    Workload(
-        group,
-        f"{label}, {make_grids.__name__.replace('_', ' ')}",
-        partial(sampling, shape, make_grids, differentiate),
-        {"PyTorch": target},
+def ordinary(seed):
+    """Return a row of random sizes, of about one to three million elements."""
+    rng = np.random.default_rng(seed)
+    channels = int(rng.choice([1, 2, 3, 3, 3, 4, 16, 32]))
+    height, width = (int(n) for n in rng.integers(28, 600 if channels <= 4 else 160, 2))
+    batch = int(np.clip(rng.uniform(1e6, 3e6) // (height * width * channels), 1, 64))
+    make_grids = rotations if rng.random() < 0.7 else random_points
+    return Workload(
+        "grid_sample, 20 random workloads",
+        f"{batch} × {height} × {width} × {channels}, {make_grids.__name__.replace('_', ' ')}",
+        partial(sampling, (batch, height, width, channels), make_grids, False),
+        {"PyTorch": 1.5},
+        summarized=True,
     )
-    for group, differentiate, target in [
-        ("grid_sample", False, 1.25),
-        ("grid_sample, value and both gradients", True, 1),
-    ]
-    for label, shape in SHAPES.items()
-    for make_grids in (rotations, random_points)
-] + [Workload("divisive normalisation", "16 × 224² × 3", divisive, {"fastest": 10})]
+
+
+WORKLOADS = [
+    *(
+        Workload(
+            "grid_sample, value and both gradients" if differentiate else "grid_sample",
+            f"{label}, {make_grids.__name__.replace('_', ' ')}",
+            partial(sampling, shape, make_grids, differentiate),
+            {"PyTorch": 1.5},
+        )
+        for differentiate in (False, True)
+        for label, shape in SHAPES.items()
+        for make_grids in (rotations, random_points)
+    ),
+    *map(ordinary, range(20)),
+    Workload("divisive normalisation", "16 × 224² × 3", divisive, {"fastest": 10}),
+]
+
+
+def floats(*shape):
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def warp_by_homography(images, theta):
+    grids = jaxdist.affine_grid(theta, images.shape[1:3], units="pixels")
+    return jaxdist.grid_sample(images, grids, "cubic", units="pixels", fill_value=0.5)
+
+
+IMAGES, GRIDS = floats(16, 224, 224, 3), floats(16, 224, 224, 2)
+GPU_PROGRAMS = [
+    GpuProgram(
+        "grid_sample, 16 × 224² × 3",
+        jaxdist.grid_sample,
+        [IMAGES, GRIDS],
+        most_launches=2,
+        plain=by_map_coordinates,
+    ),
+    GpuProgram(
+        "grid_sample with both gradients, 16 × 224² × 3",
+        partial(with_gradients, jaxdist.grid_sample),
+        [IMAGES, GRIDS, IMAGES],
+        most_launches=12,
+        plain=partial(with_gradients, by_map_coordinates),
+    ),
+    GpuProgram(
+        "affine_grid and a cubic grid_sample with both gradients, 16 × 224² × 3",
+        partial(with_gradients, warp_by_homography),
+        [IMAGES, floats(16, 3, 3), IMAGES],
+    ),
+    GpuProgram("divisive normalisation, 16 × 224² × 3", jaxdist.divisive_normalization, [IMAGES]),
+    GpuProgram(
+        "contrastive normalisation with both gradients, 16 × 224² × 3, 9 × 9",
+        partial(with_gradients, jaxdist.contrastive_normalization),
+        [IMAGES, floats(9, 9), IMAGES],
+    ),
+]

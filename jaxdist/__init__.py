@@ -2,8 +2,7 @@
 
 from jax.scipy.special import digamma, erf, erfinv, gammaln
 
-from jaxdist._arithmetic.average import average
-from jaxdist._arithmetic.rounding import floor, floor_divide, floor_mod
+from jaxdist._average.api import average
 from jaxdist._categorical.api import Categorical
 from jaxdist._categorical.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
 from jaxdist._conv.api import conv, conv_transpose
@@ -14,6 +13,7 @@ from jaxdist._normalization.api import (
 )
 from jaxdist._resize.api import resize, resized_crop
 from jaxdist._roi.api import roi_align
+from jaxdist._rounding.api import floor, floor_divide, floor_mod
 from jaxdist._sampling.api import multinomial
 from jaxdist._warp.api import affine_grid, bilinear_sampler, grid_sample
 

@@ -11,6 +11,7 @@ import shape_poly
 from jaxdist._core.checks import ArrayLike, as_array, as_int, is_empty
 from jaxdist._core.dtypes import floating_dtype, working_dtype
 from jaxdist._core.exponents import scaled_to_unit
+from jaxdist._core.masking import one_or_nan
 from jaxdist._core.sharding import partitioned, spec_of
 from jaxdist._normalization.neighborhood import Neighborhood
 
@@ -86,7 +87,8 @@ def divisive_normalization(
     function = "divisive_normalization"
     image, kernel, axis = _checked(function, image, kernel, channel_axis)
     cutoff = _scalar(function, "threshold", threshold), _scalar(function, "thresval", thresval)
-    return _normalize(image, kernel, cutoff, axis, subtract=False)
+    with jax.transfer_guard_host_to_device("allow"):  # of the cutoff, if that is Python's floats
+        return _normalize(image, kernel, cutoff, axis, subtract=False)
 
 
 def contrastive_normalization(
@@ -110,7 +112,8 @@ def contrastive_normalization(
     function = "contrastive_normalization"
     image, kernel, axis = _checked(function, image, kernel, channel_axis)
     cutoff = _scalar(function, "threshold", threshold), _scalar(function, "thresval", thresval)
-    return _normalize(image, kernel, cutoff, axis, subtract=True)
+    with jax.transfer_guard_host_to_device("allow"):
+        return _normalize(image, kernel, cutoff, axis, subtract=True)
 
 
 def _checked(
@@ -143,7 +146,7 @@ def _checked_kernel(function: str, kernel: ArrayLike) -> jax.Array:
     # On the host, so that a constant kernel is checked under `jit` too.
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(kernel))
     with np.errstate(all="ignore"):
-        if not is_traced and not _defines_a_mean(np.asarray(kernel)):
+        if not is_traced and not _defines_a_mean(np.asarray(jax.device_get(kernel))):
             raise ValueError(
                 f"{function}: `kernel` sums to zero or is not finite, so it defines no mean. "
                 "Pass finite weights with a positive sum, such as ones or a Gaussian."
@@ -180,13 +183,14 @@ def _normalize(
         return image.astype(dtype)
 
     def run(x: jax.Array, kernel: jax.Array | None, cutoff: tuple | None) -> jax.Array:
+        uniform = kernel is None
         if kernel is None:
             kernel = jnp.ones(DEFAULT_KERNEL_SIZE, inner)
         else:
             kernel = scaled_to_unit(kernel.astype(inner))
-            kernel *= jnp.where(_defines_a_mean(kernel), 1.0, jnp.nan)
+            kernel *= one_or_nan(_defines_a_mean(kernel), inner)
         x = x.astype(inner)
-        around = Neighborhood(x, kernel, channel_axis)
+        around = Neighborhood(x, kernel, channel_axis, uniform)
         if subtract:
             x = around.subtract_mean(x)
         if cutoff is not None:

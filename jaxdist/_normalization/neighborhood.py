@@ -1,25 +1,28 @@
 """The weighted mean and spread of what surrounds each pixel, over all channels."""
 
-from collections.abc import Callable
-from functools import reduce
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxdist._core.exponents import bits_of, power_of_two_above
+from jaxdist._core.exponents import power_of_two_above
+from jaxdist._core.lowering import Lowerings, Op
+from jaxdist._normalization import cpu, default
 from jaxdist._normalization.correlation import correlate
 from shape_poly import dimension_as_value
 
-MOST_UNROLLED_CHANNELS = 4  # XLA's reduction is slow along so short an axis
+_channel_sum = Op("channel_sum", Lowerings(default.channel_sum, cpu=cpu.channel_sum))
+_extreme_magnitudes = Op(
+    "extreme_magnitudes",
+    Lowerings(default.extreme_magnitudes, cpu=cpu.extreme_magnitudes),
+    multiple_results=True,
+)
 
 
 class Neighborhood:
     """A kernel, as it applies to images of the shape and dtype of `image`."""
 
-    def __init__(self, image: jax.Array, kernel: jax.Array, channel_axis: int):
-        self._axis = channel_axis
+    def __init__(self, image: jax.Array, kernel: jax.Array, channel_axis: int, uniform: bool):
+        self._axis, self._uniform = channel_axis, uniform
         channels = dimension_as_value(image.shape[channel_axis]).astype(image.dtype)
         # The weights are scaled to sum to at most 1, so that no sum overflows. Powers of two round
         # nothing, so an even patch of whole numbers has exactly its own value as its mean.
@@ -29,50 +32,35 @@ class Neighborhood:
         per_pixel = self._channel_weight * channels
         self._weight = per_pixel * (total if kernel.ndim == 2 else total**2)
         plane = image.shape[-3:-1] if channel_axis == -1 else image.shape[-2:]
-        inside = correlate(jnp.full(plane, per_pixel), self._kernel)
+        inside = correlate(jnp.full(plane, per_pixel), self._kernel, uniform)
         inside = jnp.expand_dims(inside, channel_axis)
         self._weight_inside = lax.expand_dims(inside, range(image.ndim - 3))
 
     def subtract_mean(self, x: jax.Array) -> jax.Array:
         # Divided last, since XLA multiplies by the reciprocal, which would round the mean.
-        return (x * self._weight_inside - self._sum(jnp.positive, x)) / self._weight_inside
+        return (x * self._weight_inside - self._sum(x)) / self._weight_inside
 
     def divide_by_spread(
         self, x: jax.Array, threshold: jax.Array, thresval: jax.Array
     ) -> jax.Array:
         scale = _scale_for_squares(*lax.stop_gradient((x, threshold)))
-        energy = self._sum(lambda x: jnp.square(x * scale), x) * self._weight
+        energy = self._sum(jnp.square(x * scale)) * self._weight
         # The spread is `root / inside`. Zero is kept from the root, whose slope there is infinite.
         root, inside = jnp.sqrt(jnp.where(energy == 0, 1, energy)), self._weight_inside
         low = (energy == 0) | (root <= threshold * scale * inside) | (inside < 0)
         # `thresval` stays out of the divisor, whose square in a derivative could underflow.
         return x * scale * (jnp.where(low, 1 / thresval / scale, inside) / jnp.where(low, 1, root))
 
-    def _sum(self, fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-        """Return the weighted sum of `fn(x)` around each pixel, as one channel."""
-        channels = x.shape[self._axis]
-        if not jax.export.is_symbolic_dim(channels) and 0 < channels <= MOST_UNROLLED_CHANNELS:
-            parts = jnp.split(x, channels, self._axis)
-            plane = reduce(jnp.add, (fn(part) * self._channel_weight for part in parts))
-        else:
-            plane = jnp.sum(fn(x) * self._channel_weight, self._axis, keepdims=True)
-        return jnp.expand_dims(correlate(plane.squeeze(self._axis), self._kernel), self._axis)
+    def _sum(self, x: jax.Array) -> jax.Array:
+        """Return the weighted sum around each pixel, as one channel."""
+        plane = _channel_sum(x * self._channel_weight, axis=self._axis)
+        return jnp.expand_dims(correlate(plane, self._kernel, self._uniform), self._axis)
 
 
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     """Return a factor per image that centres its magnitudes on 1, if the squares stay finite."""
     info = jnp.finfo(x.dtype)
-    x = lax.collapse(x, x.ndim - 3)
-    # Magnitudes are ordered like their bits, and XLA vectorises this reduction of integers.
-    integer = np.dtype(f"int{info.bits}")
-    bits, most = bits_of(jnp.abs(x)), info.max.view(integer)
-    extremes = lax.reduce(
-        (jnp.where(bits > 0, bits, most), jnp.where(bits <= most, bits, 0)),
-        (most, integer.type(0)),
-        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
-        (x.ndim - 1,),
-    )
-    smallest, largest = (lax.bitcast_convert_type(bits, x.dtype) for bits in extremes)
+    smallest, largest = _extreme_magnitudes(lax.collapse(x, x.ndim - 3))
     bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow
     smallest = jnp.where(largest == 0, 1, smallest)
     smallest = jnp.clip(jnp.maximum(smallest, threshold), 1 / bound, bound)

@@ -283,8 +283,8 @@ def _check_sizes(function: str, spatial: Sequence[Dim], out: Sequence[Dim], how:
     needs_pixels = how.padding_mode != "zeros" and not shape_poly.decide(math.prod(out), "==", 0)
     if needs_pixels and not all(shape_poly.decide(size, ">=", 1) for size in spatial):
         raise ValueError(
-            f"{given}, but an empty image has no {how.padding_mode!r} padding. Pass an image with pixels "
-            "(constrain symbolic sizes to at least 1), or use padding_mode='zeros'."
+            f"{given}, but an empty image has no {how.padding_mode!r} padding. Pass an image "
+            "with pixels (constrain symbolic sizes to at least 1), or use padding_mode='zeros'."
         )
     fixed = [size for size in spatial if not jax.export.is_symbolic_dim(size)]
     if max(fixed, default=0) > LONGEST_SAMPLED_AXIS or math.prod(fixed) > MOST_PIXELS:

@@ -30,6 +30,7 @@ _in_image = LinearOp(
         one_cpu=partial(cpu_splat.splat, one_device=True),
         one_cpu_vmap=vmap_in_groups,
     ),
+    shares_first=(True, True),
 )
 _in_points = LinearOp(
     "grid_sample_change",

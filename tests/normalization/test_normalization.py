@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import jax
@@ -54,6 +55,22 @@ def assert_close(actual, expected):
 )
 def test_matches_scipy(op, reference, kernel):
     assert_close(op(IMAGE, kernel), reference(IMAGE, kernel))
+
+
+@pytest.mark.parametrize("shape", [(1261,), (21, 41)])
+def test_a_kernel_far_larger_than_the_image_is_cut_to_its_reach(shape):
+    kernel = RNG.random(shape, np.float32)
+    whole = np.outer(kernel, kernel) if kernel.ndim == 1 else kernel
+    rows, columns = np.array(whole.shape) // 2
+    near = whole[rows - 6 : rows + 7, columns - 11 : columns + 12]
+    share = near.sum() / whole.sum(dtype=np.float64)  # which `s` depends on
+    expected = contrastive(IMAGE, near)
+    specs = jax.export.symbolic_args_specs([IMAGE], ["b, h, w, 3"])
+    op = jax.jit(partial(contrastive_normalization, kernel=kernel))
+    for run in (op, jax.export.export(op)(*specs).call):
+        assert_close(run(IMAGE) / np.sqrt(share), expected)
+    padded_sizes = re.findall(r"tensor<2x(\d+)x(\d+)x", op.lower(IMAGE).as_text())
+    assert np.int64(padded_sizes).max() <= 3 * 12
 
 
 def test_many_channels_first_without_a_batch():

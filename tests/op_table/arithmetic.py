@@ -39,6 +39,10 @@ def hide_non_finite_values(a, weights):
     weights[~np.isfinite(a)] = 0
 
 
+def hide_the_first_step(a, mask):
+    a[:, 0], mask[:, 0] = np.nan, 0
+
+
 ROWS = [
     Op(
         "floor",
@@ -64,7 +68,8 @@ ROWS = [
         [Arg("b, n"), Arg("b, n", POSITIVE)],
         bad_calls=[
             (lambda: average(MATRIX, weights=np.ones(5)), "Pass the `axis`"),
-            (lambda: average(MATRIX, 1, np.ones((1, 5))), "wrong rank"),
+            (lambda: average(MATRIX, 1, np.ones((1, 1, 5))), "wrong rank"),
+            (lambda: average(MATRIX, 1, np.ones((2, 5))), "do not broadcast"),
             (lambda: average(MATRIX, 1, np.ones(3)), "wrong length"),
             (lambda: average(MATRIX, 2), "out of range"),
             (lambda: average(MATRIX, (1, -1)), "repeats"),
@@ -79,6 +84,12 @@ ROWS = [
         lambda a, weights: average(a, (2, 1), weights),
         [Arg("b, h, w, c"), Arg("w, h", POSITIVE)],
         may_be_empty=("b", "c"),
+    ),
+    Op(
+        "average/broadcast mask",
+        lambda a, mask: average(a, (1, 2), mask),
+        [Arg("b, t, c"), Arg("b, t, 1", POSITIVE)],
+        mask=hide_the_first_step,
     ),
     Op("average/unweighted", partial(average, axis=(1, 2), keepdims=True), [Arg("b, h, w")]),
 ]

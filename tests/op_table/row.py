@@ -50,3 +50,5 @@ class Op:
     mask: Callable | None = None
     # False where the derivative is a surrogate, so that finite differences do not apply.
     true_derivative: bool = True
+    # False where a key gives other draws, of the same distribution, on another platform.
+    same_draws_everywhere: bool = True

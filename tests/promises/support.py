@@ -18,6 +18,7 @@ VARIABLE = re.compile(r"\b[a-z]\w*\b(?!\()")
 ONES = (1,)
 ODD = (16, 5, 7, 9, 3, 5, 11)  # but for the batch, which eight devices share
 MIXED = (3, 13, 4, 3, 6, 8, 2)
+KEYS = 200
 
 
 def each_op(condition=lambda op: True):
@@ -104,3 +105,19 @@ def assert_close(actual, expected, tolerance=2e-5):
         got, wanted = np.asarray(got, np.float64), np.asarray(wanted, np.float64)
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def with_many_keys(op, args):
+    rng = np.random.default_rng(3)
+    return [
+        [KEY.draw(rng, ()) if arg is KEY else x for arg, x in zip(op.args, args, strict=True)]
+        for _ in range(KEYS)
+    ]
+
+
+def assert_same_means(actual, expected):
+    for got, wanted in zip(zip(*actual, strict=True), zip(*expected, strict=True), strict=True):
+        got, wanted = np.array(got, np.float64), np.array(wanted, np.float64)
+        assert got.shape == wanted.shape
+        standard_error = np.sqrt((got.var(0) + wanted.var(0)) / KEYS)
+        assert np.all(np.abs(got.mean(0) - wanted.mean(0)) <= 5 * standard_error + 1e-5)

@@ -29,7 +29,8 @@ def test_debug_nans_without_jit(op):
     for args in valid_inputs(op):
         with jax.debug_nans(True), jax.disable_jit():
             results = value_and_pullback(op.fn, gradient_positions(op))(*args)
-        assert_close(results, jitted_with_gradients(op)(*args))
+        if op.same_draws_everywhere:  # without `jit`, a primitive runs its default lowering
+            assert_close(results, jitted_with_gradients(op)(*args))
 
 
 @each_op()

@@ -13,21 +13,20 @@ import pytest
 
 import shape_poly
 from tests.lowerings import PLATFORMS
-from tests.op_table.row import KEY
 from tests.promises.support import (
     MIXED,
     ODD,
     ONES,
     assert_close,
+    assert_same_means,
     cotangent_like,
     draw_args,
     each_op,
     gradient_positions,
     is_random,
     jitted_with_gradients,
+    with_many_keys,
 )
-
-KEYS = 200
 
 
 @pytest.fixture(scope="session")
@@ -46,22 +45,6 @@ def run_with_jax_alone(pytestconfig):
             return reply
 
         yield run
-
-
-def with_many_keys(op, args):
-    rng = np.random.default_rng(3)
-    return [
-        [KEY.draw(rng, ()) if arg is KEY else x for arg, x in zip(op.args, args, strict=True)]
-        for _ in range(KEYS)
-    ]
-
-
-def assert_same_means(actual, expected):
-    for got, wanted in zip(zip(*actual, strict=True), zip(*expected, strict=True), strict=True):
-        got, wanted = np.array(got, np.float64), np.array(wanted, np.float64)
-        assert got.shape == wanted.shape
-        standard_error = np.sqrt((got.var(0) + wanted.var(0)) / KEYS)
-        assert np.all(np.abs(got.mean(0) - wanted.mean(0)) <= 5 * standard_error + 1e-5)
 
 
 @each_op()

@@ -12,12 +12,14 @@ from jax.interpreters import mlir
 from tests.lowerings import PLATFORMS, exported_for
 from tests.promises.support import (
     assert_close,
+    assert_same_means,
     draw_args,
     each_op,
     is_random,
     jitted_with_gradients,
     masked_args,
     with_floats_as,
+    with_many_keys,
 )
 
 
@@ -30,7 +32,9 @@ def test_accelerators_give_the_values_and_gradients_of_the_cpu(op, platform):
     assert "custom_call" not in exported.mlir_module()
     elsewhere = jax.jit(exported.call)
     for args in [draw_args(op), *([masked_args(op)] if op.mask else [])]:
-        assert_close(elsewhere(*args), on_cpu(*args))
+        calls = [args] if op.same_draws_everywhere else with_many_keys(op, args)
+        compare = assert_close if op.same_draws_everywhere else assert_same_means
+        compare([elsewhere(*call) for call in calls], [on_cpu(*call) for call in calls])
 
 
 @pytest.mark.once

@@ -13,6 +13,8 @@ from tests.promises.support import (
     draw_args,
     each_op,
     gradient_positions,
+    value_and_pullback,
+    value_positions,
     with_floats_as,
 )
 
@@ -41,6 +43,17 @@ def test_nested_vmap_over_each_argument_matches_loops(op):
     result = mapped(*(np.moveaxis([pair, pair[::-1]], 1, -1) for pair in stacked))
     expected = np.array([op.fn(*args) for args in itertools.product(*stacked)])
     assert_close(np.reshape(result, (2, *expected.shape)), np.stack([expected, expected[::-1]]))
+
+
+@pytest.mark.once
+@each_op()
+def test_arguments_shared_by_a_vmap_have_gradients(op):
+    args, positions = draw_args(op), gradient_positions(op)
+    for position in value_positions(op):
+        mapped = jax.vmap(op.fn, [0 if i == position else None for i in range(len(args))])
+        stacked = [np.stack([x, x]) if i == position else x for i, x in enumerate(args)]
+        _, *gradients = jax.eval_shape(value_and_pullback(mapped, positions), *stacked)
+        assert [x.shape for x in gradients] == [stacked[i].shape for i in positions]
 
 
 @each_op()

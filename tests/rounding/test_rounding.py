@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from jaxdist import floor, floor_divide, floor_mod
+from jaxdist._rounding.division import corrected_division
 
 each_division = pytest.mark.parametrize(
     ("ours", "numpys"), [(floor_divide, np.floor_divide), (floor_mod, np.mod)], ids=["//", "%"]
@@ -77,6 +78,15 @@ def test_any_floats_match_numpy(ours, numpys, x, y):
 def test_a_constant_divisor_is_not_replaced_by_its_reciprocal(ours, numpys, divisor):
     x = np.float32([*np.random.default_rng(0).uniform(-3e6, 3e6, 4000), 3.2e38])
     assert_identical(jax.jit(lambda x: ours(x, divisor))(x), numpys, x, np.float32(divisor))
+
+
+@pytest.mark.parametrize("ulps", [-2, 2])
+def test_large_quotients_survive_the_inexact_division_of_a_gpu(ulps):
+    rng = np.random.default_rng(0)
+    y = np.float32(rng.uniform(-9, 9, 5000))
+    x = np.float32(y * 2 ** rng.uniform(20, 23.9, 5000))
+    estimate = ((x / y).view(np.int32) + ulps).view(np.float32)
+    np.testing.assert_array_equal(jax.jit(corrected_division)(x, y, estimate), x / y)
 
 
 def test_remainder_derivatives_use_the_floored_quotient():

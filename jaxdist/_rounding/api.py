@@ -1,19 +1,18 @@
 """Floor, and the quotient and remainder that go with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
 import shape_poly
 from jaxdist._core.checks import ArrayLike, as_array, as_choice, broadcast_shape, describe
 from jaxdist._core.dtypes import is_floating, promoted_dtype, working_dtype
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
+from jaxdist._rounding.division import quotient, remainder
 
 Division = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -60,7 +59,7 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> jaxdist.floor_divide([7, -7, 7], [2, 2, 0]).tolist()
         [3, -4, 0]
     """
-    return _divide("floor_divide", _quotient, x, y)
+    return _divide("floor_divide", quotient, x, y)
 
 
 def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
@@ -78,7 +77,7 @@ def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
         >>> jaxdist.floor_mod([-1.0, -0.25], 1.0).tolist()
         [0.0, 0.75]
     """
-    return _divide("floor_mod", _remainder, x, y)
+    return _divide("floor_mod", remainder, x, y)
 
 
 @jax.custom_jvp
@@ -131,44 +130,3 @@ def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array
         return division(*(shape_poly.broadcast_to(x, shape) for x in promoted)).astype(dtype)
 
     return partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))
-
-
-def _quotient(x: jax.Array, y: jax.Array) -> jax.Array:
-    if not is_floating(x.dtype):
-        return jnp.where(y == 0, 0, x // y)
-    x, y = lax.stop_gradient((x, y))
-    # XLA turns division by a broadcast into a product with its reciprocal, which rounds twice and
-    # underflows for a huge divisor. It cannot once the divisor depends on the dividend.
-    y = jnp.where(jnp.isnan(x), x, y)
-    truncated = lax.rem(x, y)
-    nearly_whole = (x - truncated) / y - _has_wrong_sign(truncated, y).astype(x.dtype)
-    whole = jnp.floor(nearly_whole)
-    whole = jnp.where(nearly_whole - whole > 0.5, whole + 1, whole)
-    return jnp.where(y == 0, x / y, jnp.copysign(whole, x / y))
-
-
-def _remainder(x: jax.Array, y: jax.Array) -> jax.Array:
-    return _float_remainder(x, y) if is_floating(x.dtype) else jnp.where(y == 0, 0, x % y)
-
-
-@jax.custom_jvp
-def _float_remainder(x: jax.Array, y: jax.Array) -> jax.Array:
-    truncated = lax.rem(x, y)
-    return jnp.copysign(jnp.where(_has_wrong_sign(truncated, y), truncated + y, truncated), y)
-
-
-@partial(_float_remainder.defjvp, symbolic_zeros=True)
-def _float_remainder_jvp(
-    primals: Sequence[jax.Array], tangents: Any
-) -> tuple[jax.Array, jax.Array]:
-    x_dot, y_dot = tangents
-    result = _float_remainder(*primals)
-    tangent = jnp.zeros_like(result) if isinstance(x_dot, SymbolicZero) else x_dot
-    if not isinstance(y_dot, SymbolicZero):
-        # JAX's rule for `rem` floors the rounded x / y, which is off by one for 1.0 % 0.1.
-        tangent -= _quotient(*primals) * y_dot
-    return result, tangent
-
-
-def _has_wrong_sign(truncated: jax.Array, y: jax.Array) -> jax.Array:
-    return (truncated != 0) & ((truncated < 0) != (y < 0))

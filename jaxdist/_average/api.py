@@ -10,9 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 import shape_poly
-from jaxdist._arithmetic.scaled_mean import Axes, Pair, Triple, scaled_mean
-from jaxdist._core.checks import ArrayLike, as_array, as_axes, as_flag, is_empty, known_true
+from jaxdist._average.default import Axes, Pair
+from jaxdist._average.mean import Triple, scaled_mean
+from jaxdist._core.checks import (
+    ArrayLike,
+    as_array,
+    as_axes,
+    as_flag,
+    broadcast_shape,
+    is_empty,
+    known_true,
+)
 from jaxdist._core.dtypes import floating_dtype, working_dtype
+from jaxdist._core.masking import one_or_nan
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 
 Axis = int | Sequence[int] | None
@@ -52,8 +62,8 @@ def average(
     Args:
         a: The values.
         axis: The axis or axes to average over; all of them by default.
-        weights: Of the shape of `a`, or of the sizes of `a` along `axis`, in that order. They may
-            be negative. By default all are 1.
+        weights: Of the sizes of `a` along `axis`, in that order, or else of the rank of `a`, to
+            broadcast against it as a mask does. They may be negative. By default all are 1.
         returned: Also return the sum of the weights, in the shape of the mean.
         keepdims: Keep the averaged axes, with size 1.
 
@@ -67,6 +77,8 @@ def average(
         >>> import jaxdist
         >>> float(jaxdist.average([1.0, float("nan"), 3.0], weights=[3e38, 0, 3e38]))
         2.0
+        >>> jaxdist.average([[1, 2], [3, 4], [9, 9]], 0, [[True], [True], [False]]).tolist()
+        [2.0, 3.0]
     """
     a = as_array("average", "a", a)
     axes = None if axis is None else as_axes("average", "axis", axis, a.shape)
@@ -87,17 +99,22 @@ def _weight_axes(a: jax.Array, weights: jax.Array, axes: Axes | None) -> Axes:
     """Return the axis of `a` that each axis of `weights` runs along."""
     if shape_poly.symbolic_equal_shape(a.shape, weights.shape):
         return tuple(range(a.ndim))
+    wanted = tuple(a.shape[axis] for axis in axes or ())
+    if axes is not None and shape_poly.symbolic_equal_shape(wanted, weights.shape):
+        return axes
+    if weights.ndim == a.ndim:
+        return tuple(range(a.ndim))
     given = f"average: `weights` has shape {weights.shape} and `a` has shape {a.shape}"
+    remedy = "the rank of `a`, with size 1 where they broadcast"
     if axes is None:
-        raise ValueError(f"{given}. Pass the `axis` that the weights run along.")
-    wanted = tuple(a.shape[axis] for axis in axes)
-    if not shape_poly.symbolic_equal_shape(wanted, weights.shape):
-        fault = "length" if weights.ndim == len(axes) else "rank"
         raise ValueError(
-            f"{given}, so the weights have the wrong {fault} for axes {axes}. "
-            f"Give them the shape {wanted} or the shape of `a`."
+            f"{given}. Pass the `axis` that the weights run along, or give them {remedy}."
         )
-    return axes
+    fault = "length" if weights.ndim == len(axes) else "rank"
+    raise ValueError(
+        f"{given}, so the weights have the wrong {fault} for axes {axes}. "
+        f"Give them the shape {wanted}, or {remedy}."
+    )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
@@ -112,15 +129,16 @@ def _average(
         weights = jnp.ones((), inner)
     others = [axis for axis in range(a.ndim) if axis not in weight_axes]
     aligned = jnp.expand_dims(weights.transpose(np.argsort(weight_axes).tolist()), others)
-    # Without weights, one weight stands for all the elements of a mean.
-    repeats = [a.shape[axis] for axis in axes if axis in others]
+    shape = broadcast_shape("average", a=a.shape, weights=aligned.shape)
+    # Where a weight is broadcast, it stands for several elements of a mean.
+    repeats = [shape[i] for i in axes if shape_poly.symbolic_equal_dim(aligned.shape[i], 1)]
 
     def run(a: jax.Array, weights: jax.Array) -> Triple:
-        a, weights = a.astype(inner), weights.astype(inner)
+        a, weights = shape_poly.broadcast_to(a.astype(inner), shape), weights.astype(inner)
         copies = jnp.asarray(math.prod(jnp.asarray(size).astype(inner) for size in repeats), inner)
         if is_empty(a.shape):
             mantissa = a.sum(axes, keepdims=True)
-            mean = mantissa + jnp.nan
+            mean = mantissa * one_or_nan(mantissa != 0, inner)
         else:
             mean, mantissa, _ = scaled_mean(a, weights, copies, axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)

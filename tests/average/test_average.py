@@ -22,6 +22,8 @@ LARGEST = float(np.finfo(np.float32).max)
         ([1, 3], [1e-44, 1e-44], 2),
         ([1e-30, 3e-30], [1e-30, 1e-30], 2e-30),
         ([1e30, 1e-30], [1e-30, 1e30], 2e-30),
+        ([1e30, 1e30], [1e-38, 2e-38], 1e30),
+        ([0.25, 2.0**127], [1, 2.0**-127], 1.25),
         ([3e38, 3e38], None, 3e38),
         ([LARGEST] * 3, [0.1, 0.2, 0.4], LARGEST),
         ([1, 2], [2, -1], 0),
@@ -82,9 +84,33 @@ def test_any_scale_matches_exact_arithmetic(a, weights):
 
 
 @pytest.mark.usefixtures("x64")
-def test_float64_has_its_own_range():
+def test_float64_has_its_own_range(lowering):
     assert average([1e308, 1.5e308], weights=[1e308, 1e308]) == pytest.approx(1.25e308)
-    assert average([1.0, 3.0], weights=[5e-324, 5e-324]) == 2
+    least = 2.3e-308 if lowering == "tpu" else 5e-324  # only its bits tell a subnormal from zero
+    assert average([1.0, 3.0], weights=[least, least]) == 2
+
+
+@pytest.mark.parametrize("axis", [None, 1, (0, 2)])
+@pytest.mark.parametrize("shapes", [((2, 3, 4), (2, 3, 1)), ((2, 1, 4), (1, 3, 4))], ids=str)
+def test_weights_of_the_same_rank_broadcast(axis, shapes):
+    a, weights = (np.random.default_rng(0).uniform(1, 2, shape) for shape in shapes)
+    whole, all_weights = np.broadcast_arrays(a, weights)
+    expected = np.average(whole, axis, all_weights, True)
+    np.testing.assert_allclose(average(a, axis, weights, True), expected, rtol=1e-6)
+
+
+def test_weights_in_the_order_of_the_axes_are_not_broadcast():
+    assert average([[1, 2, 6]], (1, 0), [[1], [0], [1]]) == 3.5
+
+
+def test_linear_transpose_gives_each_element_its_share():
+    def mean(a):
+        return average(a, -1, [1, 0, 3])
+
+    [shares] = jax.linear_transpose(mean, np.zeros((2, 3), np.float32))(np.float32([4, 8]))
+    assert shares.tolist() == [[1, 0, 3], [2, 0, 6]]
+    [shares] = jax.linear_transpose(average, np.zeros(4, np.float32))(np.float32(2))
+    assert shares.tolist() == [0.5] * 4
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
