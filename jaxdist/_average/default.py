@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxdist._core.exponents import power_of_two, split_float
 
@@ -18,6 +19,6 @@ def sum_of_products(*factors: jax.Array, axes: Axes) -> Pair:
         mantissas = jnp.where(mantissas == 0, 0, mantissas * mantissa)
         exponents = exponents + exponent
     exponents = jnp.where(mantissas == 0, _BELOW_ALL_EXPONENTS, exponents)
-    largest = exponents.max(axes, keepdims=True, initial=_BELOW_ALL_EXPONENTS)
+    largest = jnp.expand_dims(lax.reduce_max(exponents, axes), axes)
     terms = mantissas * power_of_two(exponents - largest, mantissas.dtype)
     return terms.sum(axes, keepdims=True), largest

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxdist._average import cpu, default
+from jaxdist._average import cpu, cuda, default
 from jaxdist._average.default import Axes, Pair
 from jaxdist._core.exponents import ldexp, split_float, times_power_of_two
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
@@ -18,7 +18,7 @@ Triple = tuple[jax.Array, jax.Array, jax.Array]
 
 _sum = Op(
     "sum_of_products",
-    Lowerings(default.sum_of_products, cpu=cpu.sum_of_products),
+    Lowerings(default.sum_of_products, cpu=cpu.sum_of_products, cuda=cuda.sum_of_products),
     multiple_results=True,
 )
 

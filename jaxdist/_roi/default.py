@@ -21,7 +21,7 @@ def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooli
 
     def add(total: jax.Array, left: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
         strip = lax.dynamic_slice_in_dim(image, left, columns.shape[0], axis=2)
-        return total + _masked_products("bhnp,bhwc->npwc", "wnq,npwc->npqc", rows, columns, strip)
+        return total + _product("bhnp,bhwc->npwc", "wnq,npwc->npqc", rows, columns, strip, pooling)
 
     zeros = jnp.zeros_like(spans, shape=(spans.shape[0], *pooling.shape, image.shape[-1]))
     return _over_strips(add, zeros, spans, index, pooling).astype(pooling.dtype)
@@ -31,7 +31,7 @@ def spread(values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Po
     """Return the transpose of `pool`: each bin's value, added to the pixels that it reads."""
 
     def add(total: jax.Array, left: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
-        strip = _masked_products("wnq,npqc->npwc", "bhnp,npwc->bhwc", columns, rows, values)
+        strip = _product("wnq,npqc->npwc", "bhnp,npwc->bhwc", columns, rows, values, pooling)
         strip += lax.dynamic_slice_in_dim(total, left, columns.shape[0], axis=2)
         return lax.dynamic_update_slice_in_dim(total, strip, left, axis=2)
 
@@ -67,25 +67,22 @@ def _range(size: Dim) -> jax.Array:
     return jnp.arange(size, dtype=jnp.int32)[:, None, None]
 
 
-def _masked_products(
-    inner: str, outer: str, first: jax.Array, second: jax.Array, x: jax.Array
+def _product(
+    inner: str, outer: str, first: jax.Array, second: jax.Array, x: jax.Array, pooling: Pooling
 ) -> jax.Array:
-    """Return two einsums with weights that are not negative, where zero hides NaN and infinity."""
+    """Return two einsums, one with each array of weights, in which zero hides NaN and infinity."""
 
-    def products(first: jax.Array, second: jax.Array, x: jax.Array, precision: str) -> jax.Array:
+    def product(first: jax.Array, second: jax.Array, x: jax.Array, precision: str) -> jax.Array:
         x = jnp.einsum(inner, first, x, precision=precision)
         return jnp.einsum(outer, second, x, precision=precision)
 
-    def reaches(marked: jax.Array) -> jax.Array:  # a count, so the cheapest type will do
-        return (
-            products(
-                *(z.astype(jnp.bfloat16) for z in (first != 0, second != 0, marked)), "default"
-            )
-            > 0
-        )
+    def infinity_from(marked: jax.Array) -> jax.Array:
+        flags = (z.astype(jnp.bfloat16) for z in (first != 0, second != 0, marked))
+        return jnp.where(product(*flags, precision="default") > 0, jnp.inf, 0)
 
     x = x.astype(first.dtype)
-    sums = products(first, second, jnp.where(jnp.isfinite(x), x, 0), "highest")
-    # A NaN counts as both infinities, whose sum it is.
-    sums += jnp.where(reaches(~(x < jnp.inf)), jnp.inf, 0)
-    return sums - jnp.where(reaches(~(x > -jnp.inf)), jnp.inf, 0)
+    if pooling.slope is not None:  # which is taken of finite images only
+        return product(first, second, x, "highest")
+    sums = product(first, second, jnp.where(jnp.isfinite(x), x, 0), "highest")
+    # No weight is negative, and a NaN counts as both infinities, whose sum it is.
+    return sums + infinity_from(~(x < jnp.inf)) - infinity_from(~(x > -jnp.inf))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.masking import finite_unless_weighted, masked_product, with_exact_values
-from jaxdist._warp.taps import Sampling, taps
+from jaxdist._warp.taps import Sampling, lengths_of, taps
 from shape_poly import Dim
 
 
@@ -92,14 +92,12 @@ def _footprint(
     points: jax.Array, spatial: Sequence[Dim], how: Sampling
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Return the `(taps, N)` flat indices and weights, and `(N, 1)` NaN for a NaN point, else 0."""
-    count = points.shape[0]
-    indices, weights = jnp.zeros((1, count), jnp.uint32), jnp.ones((1, count), points.dtype)
-    nan_or_zero = jnp.zeros(count, points.dtype)
-    for size, coordinate in zip(spatial, jnp.unstack(points, axis=1)[::-1], strict=True):
-        n = jnp.array(size, jnp.int32)
-        axis = taps(coordinate, n, how)
-        indices = indices[:, None] * n.astype(jnp.uint32) + axis.pixels.astype(jnp.uint32)[None]
-        weights = weights[:, None] * axis.weights[None]
-        indices, weights = lax.collapse(indices, 0, 2), lax.collapse(weights, 0, 2)
-        nan_or_zero += axis.nan_or_zero
-    return indices, weights, nan_or_zero[:, None]
+    lengths = lengths_of(spatial)
+    # All axes at once, which a GPU then does in one kernel.
+    pixels, weights, _, nan_or_zero = taps(points, lengths[None], how)
+    indices, products = pixels[..., -1].astype(jnp.uint32), weights[..., -1]
+    for i in reversed(range(len(spatial) - 1)):
+        lines = indices[:, None] * lengths[i].astype(jnp.uint32)
+        indices = lax.collapse(lines + pixels[None, ..., i].astype(jnp.uint32), 0, 2)
+        products = lax.collapse(products[:, None] * weights[None, ..., i], 0, 2)
+    return indices, products, reduce(jnp.add, jnp.split(nan_or_zero, len(spatial), 1))

@@ -18,7 +18,7 @@ from jaxdist._core.lowering import LinearOp, Lowerings
 from jaxdist._core.masking import masked_product, with_exact_values
 from jaxdist._core.parts import vmap_in_groups
 from jaxdist._warp import cpu, cpu_splat, default
-from jaxdist._warp.taps import Sampling, taps
+from jaxdist._warp.taps import Sampling, lengths_of, taps
 from shape_poly import Dim
 
 _in_image = LinearOp(
@@ -62,10 +62,8 @@ def with_fill(
     samples: jax.Array, fill: jax.Array, points: jax.Array, spatial: Sequence[Dim], how: Sampling
 ) -> jax.Array:
     """Turn samples with zero padding into those with `fill`, `(1, C)` or `(1, 1)`, outside."""
-    outside = jnp.zeros_like(points[:, :1])
-    for size, coordinate in zip(spatial[::-1], jnp.unstack(points, axis=1), strict=True):
-        on_axis = taps(coordinate, jnp.array(size, jnp.int32), how).weight_outside
-        outside += (1 - outside) * on_axis[:, None]
+    by_axis = taps(points, lengths_of(spatial)[None], how).weight_outside
+    outside = reduce(lambda a, b: a + (1 - a) * b, jnp.split(by_axis, len(spatial), 1))
     fill = fill.astype(samples.dtype)
     if not is_floating(samples.dtype):
         return jnp.where(outside == 0, samples, fill)

@@ -1,11 +1,13 @@
 """From a coordinate to its taps: the pixels that it reads along one axis, and their weights."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxdist._core import kernels
+from shape_poly import Dim
 
 WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
 CUBIC_COEFFICIENT = -0.75  # PyTorch's
@@ -37,9 +39,15 @@ class Taps(NamedTuple):
     nan_or_zero: jax.Array  # likewise: NaN for a NaN coordinate
 
 
+def lengths_of(spatial: Sequence[Dim]) -> jax.Array:
+    """Return the sizes in the order of a point's coordinates, x first."""
+    return jnp.stack([jnp.array(size, jnp.int32) for size in spatial[::-1]])
+
+
 def taps(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Taps:
     """Return the taps on an axis of `n` pixels. As in PyTorch, each is padded separately."""
     pixel, fraction = locate(coordinate, n, how)
+    n = jnp.broadcast_to(n, pixel.shape)[None]
     is_nan, width = jnp.isnan(fraction), WIDTHS[how.method]
     steps = jnp.arange(width, dtype=jnp.int32).reshape(width, *[1] * pixel.ndim) - (width - 1) // 2
     pixels = pixel[None] + steps
