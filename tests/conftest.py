@@ -48,12 +48,13 @@ def lowering(request):
 
 def pytest_addoption(parser):
     parser.addoption("--lowering", choices=PLATFORMS, default="cpu", help="whose programs to run")
-    parser.addoption("--quick", action="store_true", help="compile without XLA's optimisations")
+    parser.addoption("--quick", action="store_true", help="no XLA optimisations, no slow tests")
     parser.addoption("--every", type=int, default=1, help="run every Nth case of each test")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "once: left out unless --lowering is cpu")
+    config.addinivalue_line("markers", "slow: left out with --quick")
     jax.config.update("jax_disable_most_optimizations", config.getoption("quick"))
     if config.getoption("lowering") != "cpu":
         give_the_cpu_the_lowerings_of(config.getoption("lowering"))
@@ -76,9 +77,21 @@ def every_nth_case(items, step):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("lowering") != "cpu":
         items[:] = [item for item in items if not item.get_closest_marker("once")]
+    if config.getoption("quick"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     items[:] = list(every_nth_case(items, config.getoption("every")))
+    items.sort(key=group_of)
     for item in items:
-        # The tests of one op, or of one file, share compiled programs if they share a worker.
-        op = item.callspec.params.get("op") if hasattr(item, "callspec") else None
         if item.path.parent.name != "manual":
-            item.add_marker(pytest.mark.xdist_group(getattr(op, "name", item.path.stem)))
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
+
+
+def group_of(item):
+    """The tests of one op, or of one file, run together and share compiled programs."""
+    op = item.callspec.params.get("op") if hasattr(item, "callspec") else None
+    return getattr(op, "name", f"{item.path.parent.name}.{item.path.stem}")
+
+
+def pytest_runtest_teardown(item, nextitem):
+    if nextitem and group_of(nextitem) != group_of(item):
+        jax.clear_caches()  # kept to the end, the programs would take several gigabytes

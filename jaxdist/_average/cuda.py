@@ -6,7 +6,7 @@ from jax import lax
 
 from jaxdist._average import default
 from jaxdist._average.default import Axes, Pair
-from jaxdist._core.exponents import ldexp, times_power_of_two
+from jaxdist._core.exponents import ldexp
 
 
 def sum_of_products(weights: jax.Array, *values: jax.Array, axes: Axes) -> Pair:
@@ -19,5 +19,5 @@ def sum_of_products(weights: jax.Array, *values: jax.Array, axes: Axes) -> Pair:
     terms = lax.complex(jnp.where(is_small, 0, scaled), jnp.where(is_small, scaled, 0))
     sums = terms.sum(axes, keepdims=True)
     large, small = sums.real, sums.imag
-    total = jnp.where(large == 0, small, large + times_power_of_two(small, -2 * shift))
+    total = jnp.where(large == 0, small, large + ldexp(small, -2 * shift))
     return total, jnp.where(large == 0, -shift, shift)

@@ -55,7 +55,8 @@ def _convert(value: Any) -> jax.Array:
     for leaf in jax.tree.leaves(value):
         if isinstance(leaf, np.ndarray | np.generic):
             _require_narrowable(np.asarray(leaf))
-    return jnp.asarray(value)
+    with jax.transfer_guard_host_to_device("allow"):  # or a default such as 1.0 would set it off
+        return jnp.asarray(value)
 
 
 def _require_narrowable(host: np.ndarray) -> None:

@@ -27,7 +27,8 @@ def _weights_and_shifts(
     sizes = list(plane.shape)
     for axis, taps in zip(shifted, kernel.shape, strict=True):
         sizes[axis] -= taps - 1
-    starts = jnp.stack([x.ravel() for x in jnp.indices(kernel.shape, np.int32)], 1)
+    offsets = [lax.broadcasted_iota(np.int32, kernel.shape, i) for i in range(kernel.ndim)]
+    starts = jnp.stack([x.ravel() for x in offsets], 1)
     numbers = lax.GatherDimensionNumbers(tuple(range(1, plane.ndim + 1)), (), shifted)
     copies = lax.gather(plane, starts, numbers, sizes, mode="promise_in_bounds")
     return kernel.reshape(kernel.size, *[1] * plane.ndim), copies

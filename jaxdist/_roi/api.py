@@ -84,9 +84,9 @@ def roi_align(
             f"roi_align: `sampling_ratio` is {ratio}. Pass at least 1, or None for the adaptive "
             "ratio that other libraries write as -1 or 0."
         )
-    result, any_bad, first_bad = _roi_align(image, boxes, index, scale, shape, ratio, aligned)
+    result, any_bad, valid = _roi_align(image, boxes, index, scale, shape, ratio, aligned)
     if known_true(any_bad):
-        i = int(jax.device_get(first_bad))
+        i = jax.device_get(valid).argmin()
         raise ValueError(
             f"roi_align: `boxes[{i}]` times `spatial_scale` is not finite, or `batch_index[{i}]` "
             f"is not among the {image.shape[0]} images. Pass finite boxes and indices from 0 up."
@@ -128,7 +128,7 @@ def _roi_align(
     index = jnp.zeros_like(boxes[:, 0], jnp.int32) if index is None else index
     spec = broadcast_spec(spec_of(boxes)[:1], spec_of(index))
     result, valid = partitioned(run, *vary_alike(image, boxes, index, scale), spec=spec)
-    return result, ~valid.all(), (jnp.cumsum(~valid) == 0).sum()
+    return result, ~valid.all(), valid
 
 
 def _spans(boxes: jax.Array, aligned: bool) -> jax.Array:

@@ -30,15 +30,16 @@ class Pooling(NamedTuple):
     shape: tuple[Dim, Dim]
     ratio: int | None
     dtype: np.dtype
-    slope: int | None = None  # the result is the derivative in this element of each span
+    # The result is the derivative in one element of each span, marked by four more that are 0 or 1.
+    slope: bool = False
 
 
 class Bins:
     """The `P` bins of each of `N` boxes along the rows (axis 0) or the columns (axis 1)."""
 
     def __init__(self, spans: jax.Array, pooling: Pooling, axis: int):
-        self._span, self._ratio = spans[:, axis::2], pooling.ratio
-        self._slope = {axis: 0, axis + 2: 1}.get(pooling.slope)  # type: ignore[arg-type]
+        self._span, self._ratio = spans[:, axis:4:2], pooling.ratio
+        self._direction = spans[:, 4 + axis :: 2] if pooling.slope else None
         self._length = jnp.array(pooling.images[axis + 1], jnp.int32)
         self._numbers = jnp.arange(pooling.shape[axis], dtype=spans.dtype)[None, None]
         self._bins = dimension_as_value(pooling.shape[axis]).astype(spans.dtype)
@@ -69,7 +70,9 @@ class Bins:
         if not self._ratio:
             pixels = self._first_pixel() + first + jnp.arange(count, dtype=jnp.int32)[:, None, None]
             return jnp.minimum(pixels, self._length - 1), self.weights_at(pixels)
-        samples = (first // 2 + jnp.arange(count // 2))[:, None, None].astype(self._span.dtype)
+        samples = (first // 2 + jnp.arange(count // 2, dtype=jnp.int32))[:, None, None].astype(
+            self._span.dtype
+        )
         pixels, _ = self._sample_taps(self._span, samples)
         weights = self._or_slope(lambda span: self._sample_taps(span, samples)[1])
         return jax.lax.collapse(pixels, 0, 2), jax.lax.collapse(weights, 0, 2)
@@ -103,12 +106,11 @@ class Bins:
         return jnp.maximum(jnp.minimum(sample, self._samples - 1), 0)
 
     def _or_slope(self, weights: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        if self._slope is None:
+        if self._direction is None:
             return weights(self._span)
-        direction = (
-            jnp.zeros_like(self._span) + np.eye(2, dtype=self._span.dtype)[None, self._slope]
-        )
-        return jax.jvp(weights, [self._span], [direction])[1]
+        values, slopes = jax.jvp(weights, [self._span], [self._direction])
+        moves = self._direction.any(1, keepdims=True)
+        return jnp.where(jax.lax.expand_dims(moves, range(values.ndim - 2)), slopes, values)
 
 
 def footprint(index: jax.Array, rows: Pair, columns: Pair, pooling: Pooling) -> Pair:

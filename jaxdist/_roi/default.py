@@ -81,7 +81,7 @@ def _product(
         return jnp.where(product(*flags, precision="default") > 0, jnp.inf, 0)
 
     x = x.astype(first.dtype)
-    if pooling.slope is not None:  # which is taken of finite images only
+    if pooling.slope:  # which is taken of finite images only
         return product(first, second, x, "highest")
     sums = product(first, second, jnp.where(jnp.isfinite(x), x, 0), "highest")
     # No weight is negative, and a NaN counts as both infinities, whose sum it is.

@@ -33,6 +33,16 @@ class _BoxesOp(LinearOp):
         return result.reshape(*result.shape[:at], size, count, *result.shape[at + 1 :]), at
 
 
+def _like_pooled(
+    image: jax.Array, spans: jax.Array, _: jax.Array, *, pooling: Pooling
+) -> jax.Array:
+    return jnp.zeros_like(spans, pooling.dtype, (spans.shape[0], *pooling.shape, image.shape[-1]))
+
+
+def _like_image(values: jax.Array, *_: jax.Array, pooling: Pooling) -> jax.Array:
+    return jnp.zeros_like(values, pooling.dtype, (*pooling.images, values.shape[-1]))
+
+
 _in_image = _BoxesOp(
     "roi_align",
     Lowerings(
@@ -40,6 +50,7 @@ _in_image = _BoxesOp(
         cpu=cpu.pool,
         cuda=cuda.pool,
         one_cpu=cpu.pool_box_by_box,
+        shape_rule=_like_pooled,
         one_cpu_vmap=cpu.vmap_in_turn,
     ),
     Lowerings(
@@ -47,6 +58,7 @@ _in_image = _BoxesOp(
         cpu=partial(cpu.spread, box_by_box=False),
         cuda=cuda.spread,
         one_cpu=partial(cpu.spread, box_by_box=True),
+        shape_rule=_like_image,
         one_cpu_vmap=cpu.vmap_in_turn,
     ),
 )
@@ -67,9 +79,13 @@ def _pool_jvp(pooling: Pooling, primals: Sequence, tangents: Sequence) -> Any:
         # A bin depends on four numbers, and its slope in each is a pooling with other weights.
         # Those may not be zero where its own are, so NaN and infinity are left out.
         finite = jnp.where(jnp.isfinite(image), image, jnp.zeros_like(image))
-        for i, move in enumerate(jnp.unstack(spans_dot, axis=1)):
-            of_slope = pooling._replace(slope=i, dtype=spans.dtype)
-            slope = _in_image(finite, spans, index, pooling=of_slope)
-            terms.append(masked_product(slope, move[:, None, None, None]))
+        of_slope = pooling._replace(slope=True, dtype=spans.dtype)
+
+        def slope(direction: jax.Array) -> jax.Array:
+            marked = jnp.concatenate([spans, jnp.zeros_like(spans) + direction[None]], 1)
+            return _in_image(finite, marked, index, pooling=of_slope)
+
+        slopes = lax.map(slope, jnp.eye(4, dtype=spans.dtype))
+        terms.append(masked_product(slopes, spans_dot.T[..., None, None, None]).sum(0))
     change = reduce(jnp.add, (term.astype(spans.dtype) for term in terms))
     return pool(image, spans, index, pooling), change.astype(pooling.dtype)

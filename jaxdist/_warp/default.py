@@ -15,6 +15,7 @@ from jaxdist._warp.taps import Sampling, lengths_of, taps
 from shape_poly import Dim
 
 
+@jax.jit(static_argnames=("spatial", "how", "dtype"))
 def sample(
     image: jax.Array, points: jax.Array, *, spatial: tuple[Dim, ...], how: Sampling, dtype: np.dtype
 ) -> jax.Array:
@@ -43,11 +44,13 @@ def splat(
     return add_at(total, indices[..., None], terms).astype(dtype).reshape(*spatial, values.shape[1])
 
 
+@jax.jit(static_argnames="how")
 def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
     """Return the derivative of the samples as the points move."""
     return jax.jvp(partial(_of_points, image, how), [points], [move])[1]
 
 
+@jax.jit(static_argnames="how")
 def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:

@@ -44,6 +44,7 @@ def lengths_of(spatial: Sequence[Dim]) -> jax.Array:
     return jnp.stack([jnp.array(size, jnp.int32) for size in spatial[::-1]])
 
 
+@jax.jit(static_argnames="how")
 def taps(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Taps:
     """Return the taps on an axis of `n` pixels. As in PyTorch, each is padded separately."""
     pixel, fraction = locate(coordinate, n, how)

@@ -24,12 +24,16 @@ def valid_inputs(op):
     return [args for args in candidates if all(np.all(x < np.inf) for x in args)]
 
 
+@pytest.mark.slow
 @each_op()
-def test_debug_nans_without_jit(op):
+def test_debug_nans_without_jit(op, lowering):
+    traced = jitted_with_gradients(op).trace(*draw_args(op))
+    if lowering != "cpu" and "platform_index" not in str(traced.jaxpr):
+        pytest.skip("without `jit`, a primitive runs its default lowering on every platform")
     for args in valid_inputs(op):
         with jax.debug_nans(True), jax.disable_jit():
             results = value_and_pullback(op.fn, gradient_positions(op))(*args)
-        if op.same_draws_everywhere:  # without `jit`, a primitive runs its default lowering
+        if op.same_draws_everywhere:
             assert_close(results, jitted_with_gradients(op)(*args))
 
 
@@ -42,6 +46,7 @@ def test_checkify(op):
         assert_close(results, jitted_with_gradients(op)(*args))
 
 
+@pytest.mark.slow
 @each_op()
 def test_enable_checks(op):
     args = draw_args(op, b=6)  # a size of its own, or JAX would reuse a trace made without checks

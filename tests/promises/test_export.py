@@ -48,10 +48,11 @@ def run_with_jax_alone(pytestconfig):
 
 
 @each_op()
-def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone):
+def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone, lowering):
     positions = gradient_positions(op)
     specs = jax.export.symbolic_args_specs(draw_args(op), [arg.spec or None for arg in op.args])
-    exported = jax.export.export(jax.jit(op.fn), platforms=PLATFORMS)(*specs)
+    platforms = PLATFORMS if lowering == "cpu" else ["cpu"]  # which then stands for the other
+    exported = jax.export.export(jax.jit(op.fn), platforms=platforms)(*specs)
     serialized = exported.serialize(vjp_order=1)
     concrete = jitted_with_gradients(op)
     for sizes in (ONES, ODD, MIXED):
