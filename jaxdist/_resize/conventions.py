@@ -64,7 +64,7 @@ _SHARP_CUBIC = partial(
     taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
 )
 _PILLOW_NEAREST = partial(taps.nearest, picker=_pillow_pixels)
-_TORCH_NEAREST = partial(taps.nearest, from_border=True, picker=_corner_in_float32)
+_TORCH_NEAREST = partial(taps.torch_nearest, picker=_corner_in_float32)
 _NEAREST_EXACT = partial(taps.nearest, picker=_centre_in_float32)  # TensorFlow's nearest too
 
 

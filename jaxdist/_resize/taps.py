@@ -115,11 +115,17 @@ def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None)
     else:
         line = axis.line.borders() if from_border else axis.line.plus_half()
         pixel, radius, is_exact = line.floor(axis.outputs), 1, True
+    return _copying(axis, pixel, radius, is_exact)
 
-    def weigh(pixels: Array) -> Array:
-        return axis.real(pixels == pixel)
 
-    return Taps(pixel, 1, weigh, radius, copies=True, is_exact=is_exact)
+def torch_nearest(axis: Axis, picker: Picker) -> Taps:
+    """Copy the pixel under each lower border, but ignore a factor that just doubles the size."""
+    taps = nearest(axis, from_border=True, picker=picker)
+    if axis.factor is None:
+        return taps
+    doubles = as_value(axis.n_out - 2 * axis.n_in, axis.outputs) == 0
+    pixel = axis.outputs.__array_namespace__().where(doubles, axis.outputs // 2, taps.first)
+    return _copying(axis, pixel, taps.radius + 1, is_exact=False)
 
 
 def area(axis: Axis) -> Taps:
@@ -194,6 +200,13 @@ def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
         return kernel(axis.real(first + 1 - pixels) + fraction)
 
     return Taps(first, 4, weigh, 2 + axis.float32_radius, is_exact=False)
+
+
+def _copying(axis: Axis, pixel: Array, radius: int, is_exact: bool) -> Taps:
+    def weigh(pixels: Array) -> Array:
+        return axis.real(pixels == pixel)
+
+    return Taps(pixel, 1, weigh, radius, copies=True, is_exact=is_exact)
 
 
 def _snap(distance: Array) -> Array:

@@ -30,6 +30,11 @@ def test_the_factor_places_the_outputs():
     assert_allclose(result, np.maximum((np.arange(7) + 0.5) / 1.5 - 0.5, 0), atol=1e-6)
 
 
+def test_torchs_nearest_ignores_a_factor_that_just_doubles_the_size():
+    result = resize(np.arange(5), scale=2.15, method="nearest", convention="torch")
+    assert_array_equal(result, np.arange(5).repeat(2))
+
+
 @pytest.mark.parametrize("options", SCALED, ids=str)
 def test_a_factor_gives_what_the_library_gave(options):
     with np.load(record_resize.FILE) as recorded:
