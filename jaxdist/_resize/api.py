@@ -17,8 +17,9 @@ from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import vary_alike
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._resize import coordinates
+from jaxdist._resize.boxes import LONGEST_SIDE
 from jaxdist._resize.conventions import CONVENTIONS, COPYING_METHODS
-from jaxdist._resize.crop import LONGEST_SIDE, crop_batch
+from jaxdist._resize.crop import crop_batch
 from jaxdist._resize.factors import as_factors, scaled_size
 from jaxdist._resize.resample import Options, resample
 from shape_poly import Dim, decide, symbolic_equal_dim
