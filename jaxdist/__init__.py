@@ -4,8 +4,10 @@ from jax.scipy.special import digamma, erf, erfinv, gammaln
 
 from jaxdist._average.api import average
 from jaxdist._categorical.api import Categorical
+from jaxdist._categorical.draws import multinomial_log_prob
 from jaxdist._categorical.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
 from jaxdist._conv.api import conv, conv_transpose
+from jaxdist._cross_entropy.api import linear_cross_entropy
 from jaxdist._normalization.api import (
     contrastive_normalization,
     divisive_normalization,
@@ -16,6 +18,8 @@ from jaxdist._roi.api import roi_align
 from jaxdist._rounding.api import floor, floor_divide, floor_mod
 from jaxdist._sampling.api import multinomial
 from jaxdist._warp.api import affine_grid, bilinear_sampler, grid_sample
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Categorical",
@@ -35,8 +39,10 @@ __all__ = [
     "floor_mod",
     "gammaln",
     "grid_sample",
+    "linear_cross_entropy",
     "logit2prob",
     "multinomial",
+    "multinomial_log_prob",
     "prob2logit",
     "resize",
     "resized_crop",

@@ -42,8 +42,12 @@ floor(x, *, gradient='zero')
 floor_divide(x, y)
 floor_mod(x, y)
 average(a, axis=None, weights=None, returned=False, *, keepdims=False)
-multinomial(key, weights, num_samples=1, *, replacement=True, from_logits=False)
-Categorical(*, logits=None, probs=None)
+multinomial(key, weights, num_samples=1, *, replacement=True, from_logits=False,
+    scheme='independent')
+multinomial_log_prob(draws, weights, *, replacement=True, from_logits=False)
+linear_cross_entropy(hidden, kernel, labels, *, bias=None, ignore_index=None, label_smoothing=0.0,
+    z_loss=0.0)
+Categorical(*, logits=None, probs=None, validate=True)
 prob2logit(prob, binary=True)
 logit2prob(logit, binary=True)
 sum_right_most(x, ndim)
@@ -78,7 +82,7 @@ logits
 probs
 batch_shape
 num_categories
-log_prob(self, value)
+log_prob(self, value, *, where=None)
 prob(self, value)
 cdf(self, value)
 quantile(self, q)
@@ -91,7 +95,8 @@ variance(self)
 sample(self, key, sample_shape=())
 sample_and_log_prob(self, key, sample_shape=())
 relaxed_sample(self, key, temperature, sample_shape=(), *, hard=False)
-truncate(self, *, top_k=None, top_p=None, min_p=None)
+temper(self, temperature)
+truncate(self, *, top_k=None, top_p=None, min_p=None, keep_ties=True)
 """
 
 

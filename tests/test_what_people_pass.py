@@ -54,10 +54,12 @@ def valid_calls():
         yield elementwise, (ROWS,)
     yield jaxdist.average, (ROWS, -1, ROWS)
     yield jaxdist.multinomial, (KEY, ROWS, 2)
+    yield jaxdist.multinomial_log_prob, ([0, 2], ROWS)
+    yield jaxdist.linear_cross_entropy, (ROWS, ROWS.T, [0, 1])
     yield jaxdist.sum_right_most, (ROWS, 1)
     yield jaxdist.constraint_check, (True, "constraint_check failed")
     yield jaxdist.Categorical, ()
-    yield from (method(name, 1) for name in ("log_prob", "prob", "cdf", "quantile"))
+    yield from (method(name, 1) for name in ("log_prob", "prob", "cdf", "quantile", "temper"))
     yield from (method(name, KEY) for name in ("sample", "sample_and_log_prob"))
     for name in ("cross_entropy", "kl_divergence"):
         yield method(name, jax.tree.map(np.asarray, jaxdist.Categorical(probs=ROWS)))

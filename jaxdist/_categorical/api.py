@@ -1,13 +1,17 @@
 """The categorical distribution: its arguments are checked here and computed on elsewhere."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 import shape_poly
-from jaxdist._categorical import pointwise, summaries
+from jaxdist._categorical import divergences, pointwise, summaries
 from jaxdist._categorical.relaxation import relaxed_sample
+from jaxdist._categorical.tempering import temper
 from jaxdist._categorical.truncation import truncate
 from jaxdist._core.checks import (
     ArrayLike,
@@ -25,6 +29,28 @@ from jaxdist._sampling.rows import Rows, as_rows, require_good_values
 from shape_poly import Dim
 
 SampleShape = Dim | Sequence[Dim] | None
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+class Form(NamedTuple):
+    """All of a `Categorical` but its array."""
+
+    from_logits: bool
+    validate: bool = True
+    narrow: str = ""  # the dtype of results, if the array is held in a wider one
+
+
+def _explain_keywords(init: Init) -> Init:
+    @functools.wraps(init)
+    def checked(self: "Categorical", *args: object, **kwargs: object) -> None:
+        if args:
+            raise TypeError(
+                f"Categorical: got {describe(args[0])} without a keyword. "
+                "Pass it as `logits=` or `probs=`."
+            )
+        init(self, **kwargs)
+
+    return cast(Init, checked)
 
 
 class Categorical:
@@ -37,6 +63,8 @@ class Categorical:
     Args:
         logits: Logarithms of weights, of shape `(*batch, K)`.
         probs: Non-negative weights of that shape. Give one of the two; neither need be normalised.
+        validate: If false, concrete values are treated like traced ones, here and in the methods:
+            a bad value gives NaN or -1, and nothing waits for the device to find out.
 
     Raises:
         ValueError: If a row has a negative, NaN or infinite weight, or no positive one. When
@@ -49,10 +77,18 @@ class Categorical:
         [0.25, 0.75, 0.0]
     """
 
-    __slots__ = ("_rows",)
+    __slots__ = ("_form", "_rows")
+    _form: Form
     _rows: Rows
 
-    def __init__(self, *, logits: ArrayLike | None = None, probs: ArrayLike | None = None) -> None:
+    @_explain_keywords
+    def __init__(
+        self,
+        *,
+        logits: ArrayLike | None = None,
+        probs: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
         if (logits is None) == (probs is None):
             raise ValueError(
                 f"Categorical: got {'neither' if logits is None else 'both'} of `logits` and "
@@ -60,8 +96,10 @@ class Categorical:
             )
         name, value = ("logits", logits) if probs is None else ("probs", probs)
         rows = as_rows("Categorical", name, value, from_logits=probs is None)
-        require_good_values("Categorical", name, rows)
-        object.__setattr__(self, "_rows", rows)
+        validate = as_flag("Categorical", "validate", validate)
+        if validate:
+            require_good_values("Categorical", name, rows)
+        self._set(Form(rows.from_logits, validate), rows.entries)
 
     @property
     def logits(self) -> jax.Array:
@@ -83,13 +121,28 @@ class Categorical:
         """The number of classes, `K`."""
         return self._rows.entries.shape[-1]
 
-    def log_prob(self, value: ArrayLike) -> jax.Array:
+    def log_prob(self, value: ArrayLike, *, where: ArrayLike | None = None) -> jax.Array:
         """Return the log-probability of the classes in `value`, which broadcasts against the batch.
 
         A float is truncated towards zero, and NaN gives NaN. Outside the classes the result is
         `-inf`, with a gradient of zero. Memory is linear in values plus classes.
+
+        Args:
+            value: Class indices.
+            where: A mask that broadcasts against both. Where it is false the result is 0, with a
+                gradient of zero, whatever the value or the row holds.
+
+        Examples:
+            >>> import jax.numpy as jnp, jaxdist
+            >>> labels = jnp.array([0, -100])
+            >>> jaxdist.Categorical(probs=[1, 0]).log_prob(labels, where=labels != -100).tolist()
+            [0.0, 0.0]
         """
-        return pointwise.log_prob(self._rows, self._per_row("log_prob", "value", value))
+        value, mask = self._per_row("log_prob", "value", value), None
+        if where is not None:
+            mask = self._per_row("log_prob", "where", where)
+            broadcast_shape("Categorical.log_prob", value=value.shape, where=mask.shape)
+        return pointwise.log_prob(self._rows, value, mask)
 
     def prob(self, value: ArrayLike) -> jax.Array:
         """Return the probability of the classes in `value`, read as in `log_prob`."""
@@ -105,15 +158,15 @@ class Categorical:
 
     def entropy(self) -> jax.Array:
         """Return `-Σ p log p`, in nats."""
-        return summaries.entropy(self._rows)
+        return divergences.entropy(self._rows)
 
     def cross_entropy(self, other: "Categorical") -> jax.Array:
         """Return `-Σ p log q`, where `q` is `other`. The two batch shapes broadcast."""
-        return summaries.cross_entropy(self._rows, self._comparable("cross_entropy", other))
+        return divergences.cross_entropy(self._rows, self._comparable("cross_entropy", other))
 
     def kl_divergence(self, other: "Categorical") -> jax.Array:
         """Return `Σ p log(p / q)`: infinite if `other`, `q`, masks a class that this does not."""
-        return summaries.kl_divergence(self._rows, self._comparable("kl_divergence", other))
+        return divergences.kl_divergence(self._rows, self._comparable("kl_divergence", other))
 
     def mode(self) -> jax.Array:
         """Return the most likely class, the first if there is a tie."""
@@ -155,30 +208,53 @@ class Categorical:
             hard: If true, the values are one-hot and the gradient is that of the soft draws.
         """
         function = "Categorical.relaxed_sample"
-        array = self._per_row("relaxed_sample", "temperature", temperature)
-        require_values(function, "temperature", temperature, array, lambda x: x > 0, "above 0")
+        array = self._setting(
+            "relaxed_sample", "temperature", temperature, lambda x: x > 0, "above 0"
+        )
         shape = _as_sample_shape(function, sample_shape)
         shape += shape_poly.broadcast_shapes(self.batch_shape, array.shape)
         hard = as_flag(function, "hard", hard)
         return relaxed_sample(as_key(function, key), self._rows, array, shape, hard)
 
+    def temper(self, temperature: ArrayLike) -> "Categorical":
+        """Return the distribution with its probabilities raised to `1 / temperature`.
+
+        Args:
+            temperature: At least 0. It may be traced, and broadcasts against the batch. At 0, all
+                the mass is on `mode()`.
+
+        Examples:
+            >>> import jaxdist
+            >>> jaxdist.Categorical(logits=[0, 2, 2]).temper([0, 1e-6]).probs.tolist()
+            [[0.0, 1.0, 0.0], [0.0, 0.5, 0.5]]
+        """
+        array = self._setting("temper", "temperature", temperature, lambda x: x >= 0, "from 0 up")
+        logits, dtype = temper(self._rows, array), self._rows.entries.dtype
+        narrow = self._form.narrow if dtype == logits.dtype else dtype.name
+        return _unflatten(self._form._replace(from_logits=True, narrow=narrow), [logits])
+
     def truncate(
         self,
         *,
-        top_k: Dim | None = None,
+        top_k: Dim | ArrayLike | None = None,
         top_p: ArrayLike | None = None,
         min_p: ArrayLike | None = None,
+        keep_ties: bool = True,
     ) -> "Categorical":
         """Return the distribution with its unlikely classes masked.
 
-        The cuts apply in the order below, each to what the one before left, renormalised. Ties at
-        a cut are kept, and so is the most likely class. `top_p` and `min_p` are from 0 to 1, may
-        be traced, and broadcast against the batch.
+        The cuts apply in the order below, each to what the one before left, renormalised. The
+        most likely class is always kept. Each of the three may be traced, and broadcasts against
+        the batch.
 
         Args:
-            top_k: Keep this many of the most likely classes.
-            top_p: Keep the fewest most likely classes whose probabilities add up to this.
-            min_p: Keep the classes at least this many times as likely as the most likely one.
+            top_k: Keep this many of the most likely classes: at least 1, and `K` cuts nothing.
+            top_p: Keep the fewest most likely classes whose probabilities add up to this: from 0
+                to 1, which cuts nothing.
+            min_p: Keep the classes at least this many times as likely as the most likely one:
+                from 0, which cuts nothing, to 1.
+            keep_ties: If true, the classes that tie with the last one needed are kept too. If
+                false, the lower index wins, so `top_k` keeps exactly that many unmasked classes.
 
         Examples:
             >>> import jaxdist
@@ -186,27 +262,40 @@ class Categorical:
             [0.75, 0.0, 0.25, 0.0]
         """
         function = "Categorical.truncate"
-        count = None
-        if top_k is not None:
-            top_k = jax.core.min_dim(as_size(function, "top_k", top_k, 1), 2**31 - 1)
-            count = shape_poly.dimension_as_value(top_k)
+        count = None if top_k is None else self._count(top_k)
         nucleus = None if top_p is None else self._fraction("truncate", "top_p", top_p)
         floor = None if min_p is None else self._fraction("truncate", "min_p", min_p)
-        if nucleus is not None and floor is not None:
-            broadcast_shape(function, top_p=nucleus.shape, min_p=floor.shape)
-        entries = truncate(self._rows, count, nucleus, floor)
-        return _unflatten(self._rows.from_logits, [entries])
+        cuts = {"top_k": count, "top_p": nucleus, "min_p": floor}
+        broadcast_shape(function, **{name: x.shape for name, x in cuts.items() if x is not None})
+        keep_ties = as_flag(function, "keep_ties", keep_ties)
+        return _unflatten(self._form, [truncate(self._rows, count, nucleus, floor, keep_ties)])
+
+    def _count(self, top_k: Any) -> jax.Array:
+        function = "Categorical.truncate"
+        if isinstance(top_k, int | np.integer) or jax.export.is_symbolic_dim(top_k):
+            size = jax.core.min_dim(as_size(function, "top_k", top_k, 1), 2**31 - 1)
+            value = size if isinstance(size, int) else shape_poly.dimension_as_value(size)
+            return as_array(function, "top_k", value)
+        count = self._setting("truncate", "top_k", top_k, lambda x: x >= 1, "from 1 up")
+        if not jnp.issubdtype(count.dtype, jnp.integer):
+            raise TypeError(f"{function}: `top_k` is {describe(top_k)}. Pass integers.")
+        return count
 
     def _per_row(self, method: str, name: str, value: ArrayLike) -> jax.Array:
         array = as_array(f"Categorical.{method}", name, value)
         broadcast_shape(f"Categorical.{method}", **{name: array.shape}, batch=self.batch_shape)
         return array
 
-    def _fraction(self, method: str, name: str, value: ArrayLike) -> jax.Array:
+    def _setting(
+        self, method: str, name: str, value: ArrayLike, holds: Callable, wanted: str
+    ) -> jax.Array:
         array = self._per_row(method, name, value)
-        function = f"Categorical.{method}"
-        require_values(function, name, value, array, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
+        if self._form.validate:
+            require_values(f"Categorical.{method}", name, value, array, holds, wanted)
         return array
+
+    def _fraction(self, method: str, name: str, value: ArrayLike) -> jax.Array:
+        return self._setting(method, name, value, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
 
     def _comparable(self, method: str, other: "Categorical") -> Rows:
         function = f"Categorical.{method}"
@@ -227,9 +316,16 @@ class Categorical:
         function = f"Categorical.{method}"
         return sample(as_key(function, key), self._rows, _as_sample_shape(function, sample_shape))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Stored pickles name `_unflatten` and this module, so both keep their names.
-        return _unflatten, (self._rows.from_logits, [self._rows.entries])
+    def _set(self, form: Form, entries: Any) -> None:
+        narrow = jnp.dtype(form.narrow) if form.narrow else None
+        object.__setattr__(self, "_form", form)
+        object.__setattr__(self, "_rows", Rows(entries, form.from_logits, narrow))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._rows.entries, *self._form
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set(Form(*state[1:]), state[0])
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"Categorical is immutable. Make a new one to change `{name}`.")
@@ -246,23 +342,32 @@ class Categorical:
         )
 
 
-def _flatten(distribution: Categorical) -> tuple[list[jax.Array], bool]:
-    return [distribution._rows.entries], distribution._rows.from_logits
+def _flatten(distribution: Categorical) -> tuple[list[jax.Array], Form]:
+    return [distribution._rows.entries], distribution._form
 
 
-def _unflatten(from_logits: bool, leaves: Iterable[Any]) -> Categorical:
+def _unflatten(form: Form, leaves: Iterable[Any]) -> Categorical:
     (entries,) = leaves  # unchecked: JAX also passes leaves that are not arrays
     distribution = object.__new__(Categorical)
-    object.__setattr__(distribution, "_rows", Rows(entries, from_logits))
+    distribution._set(form, entries)
     return distribution
 
 
+def _serialize(form: Form) -> bytes:
+    return bytes([form.from_logits + 2 * (not form.validate)]) + form.narrow.encode()
+
+
+def _deserialize(stored: bytes) -> Form:
+    return Form(bool(stored[0] & 1), not stored[0] & 2, bytes(stored[1:]).decode())
+
+
+Categorical.__module__ = "jaxdist"  # the name that pickles store
 jax.tree_util.register_pytree_node(Categorical, _flatten, _unflatten)
 jax.export.register_pytree_node_serialization(
     Categorical,
     serialized_name="jaxdist.Categorical",
-    serialize_auxdata=lambda from_logits: bytes([from_logits]),
-    deserialize_auxdata=any,
+    serialize_auxdata=_serialize,
+    deserialize_auxdata=_deserialize,
 )
 
 

@@ -1,53 +1,72 @@
 """The probability of given classes, the distribution function, and its inverse."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._core.dtypes import is_floating, widen
-from jaxdist._sampling.indexing import count_passed, positions, size_as_index, take_classes
+from jaxdist._categorical import ops
+from jaxdist._core.dtypes import is_floating
+from jaxdist._sampling.bits import rank_of
+from jaxdist._sampling.indexing import (
+    LARGEST_INDEX,
+    as_index,
+    is_class,
+    positions,
+    size_as_index,
+)
 from jaxdist._sampling.rows import Normalized, rowwise
-from jaxdist._sampling.weights import is_possible
-
-LARGEST_INDEX = 2**31 - 128  # the largest float32 that int32 holds
+from jaxdist._sampling.search import bisect
+from jaxdist._sampling.weights import is_possible, log_weights, nan_unless
 
 
 @rowwise()
-def log_prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    index = _as_index(value)
+def log_prob(rows: Normalized, value: jax.Array, where: jax.Array | None = None) -> jax.Array:
+    return log_prob_at(rows, value, where)
+
+
+def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = None) -> jax.Array:
+    index = as_index(value)
     if rows.from_logits:
         # This is linear in the logits, so a bad row needs no harmless entries: that saves the
         # backward pass a slow step for each value.
-        logits = take_classes(_constant_unless(rows.good, rows.entries), index)
-        found = logits - rows.peak - jnp.log(rows.total)
+        logits = ops.pick(_constant_unless(rows.good, rows.entries), index)
+        found = log_weights(logits, rows.peak, True) - jnp.log(rows.total)
     else:
         found = _look_up(rows.entries, index, rows.log_probs)
-    return _inside_classes(rows, value, found, outside=-jnp.inf)
+    found = nan_where_nan(
+        value, jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
+    )
+    if where is None:
+        return rows.result(found)
+    where = where.astype(bool)
+    return dataclasses.replace(rows, good=rows.good | ~where).result(jnp.where(where, found, 0))
 
 
 @rowwise()
 def prob(rows: Normalized, value: jax.Array) -> jax.Array:
-    found = _look_up(rows.entries, _as_index(value), rows.probs)
-    return _inside_classes(rows, value, found, outside=0.0)
+    index = as_index(value)
+    found = _look_up(rows.entries, index, rows.probs)
+    found = jnp.where(is_class(index, rows.entries.shape[-1]), found, 0)
+    return rows.result(nan_where_nan(value, found))
 
 
 @rowwise()
 def cdf(rows: Normalized, value: jax.Array) -> jax.Array:
-    index = _as_index(value)
-    result = jnp.where(index < 0, 0, take_classes(_cumulative(rows), index))
-    result = jnp.where(index >= size_as_index(rows.entries.shape[-1] - 1), 1, result)
-    return rows.result(jnp.where(jnp.isnan(value), jnp.nan, result))
+    index = as_index(value)
+    found = jnp.where(index < 0, 0, ops.pick(_cumulative(rows), index))
+    found = jnp.where(index >= size_as_index(rows.entries.shape[-1] - 1), 1, found)
+    return rows.result(nan_where_nan(value, found))
 
 
 @rowwise()
 def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
     cumulative = lax.stop_gradient(_cumulative(rows))
     q = lax.stop_gradient(q).astype(cumulative.dtype)
-    index = count_passed(cumulative, lambda sums: sums < q)
+    index = bisect([rank_of(cumulative)], [rank_of(q) - 1])  # the sums that are below `q`
     # Rounding hides classes of tiny probability at either end, so those come from the support.
     possible = is_possible(rows.entries, rows.from_logits)
     classes = positions(possible)
@@ -57,21 +76,16 @@ def quantile(rows: Normalized, q: jax.Array) -> jax.Array:
     return jnp.where(rows.good & (q >= 0) & (q <= 1), index, -1)
 
 
+def nan_where_nan(value: jax.Array, found: jax.Array) -> jax.Array:
+    return found + nan_unless(value == value, found.dtype) if is_floating(value.dtype) else found
+
+
 def _look_up(
     entries: jax.Array, index: jax.Array, normalize: Callable[[jax.Array], jax.Array]
 ) -> jax.Array:
     if shape_poly.decide(index.size, ">=", entries.size):  # normalise whichever are fewer
-        return take_classes(normalize(entries), index)
-    return normalize(take_classes(entries, index))
-
-
-def _inside_classes(
-    rows: Normalized, value: jax.Array, found: jax.Array, outside: float
-) -> jax.Array:
-    index = _as_index(value)
-    inside = (index >= 0) & (index < size_as_index(rows.entries.shape[-1]))
-    otherwise = jnp.where(jnp.isnan(value), jnp.nan, outside)
-    return jnp.where(inside, rows.result(found), rows.result(otherwise))
+        return ops.pick(normalize(entries), index)
+    return normalize(ops.pick(entries, index))
 
 
 @jax.custom_jvp
@@ -80,15 +94,6 @@ def _constant_unless(varies: jax.Array, x: jax.Array) -> jax.Array:
 
 
 _constant_unless.defjvps(None, lambda dx, _, varies, x: jnp.where(varies, dx, 0))
-
-
-def _as_index(value: jax.Array) -> jax.Array:
-    """Truncate towards zero to an int32 without wrapping around."""
-    if is_floating(value.dtype):
-        value = jnp.where(value > -1, jnp.minimum(widen(value), LARGEST_INDEX), -1)
-    elif not np.can_cast(value.dtype, np.int32):
-        value = jnp.clip(value, max(-1, jnp.iinfo(value.dtype).min), LARGEST_INDEX)
-    return value.astype(np.int32)
 
 
 def _cumulative(rows: Normalized) -> jax.Array:

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._sampling.noise import gumbel, row_keys
+from jaxdist._sampling.noise import gumbel, row_seeds
 from jaxdist._sampling.rows import Normalized, Rows, rowwise
+from jaxdist._sampling.weights import nan_unless
 from shape_poly import Dim
 
 
@@ -20,7 +21,7 @@ def relaxed_sample(
     @rowwise(per_class=True)
     def relax(key: jax.Array, rows: Normalized, temperature: jax.Array) -> jax.Array:
         logits = rows.log_probs(rows.entries)
-        noise = gumbel(key.reshape(()), (*shape, logits.shape[-1]), logits.dtype)
+        noise = gumbel(row_seeds(key.reshape(())), (*shape, logits.shape[-1]), logits.dtype)
         scores = logits + noise
         temperature = temperature.astype(scores.dtype)
         positive = temperature > 0
@@ -28,16 +29,17 @@ def relaxed_sample(
         if hard:
             winner = jax.nn.one_hot(scores.argmax(-1), scores.shape[-1], dtype=soft.dtype)
             soft = winner + (soft - lax.stop_gradient(soft))
-        return rows.result(jnp.where(positive, soft, jnp.nan))
+        return rows.result(jnp.where(positive, soft, nan_unless(positive, soft.dtype)))
 
     temperature = lax.expand_dims(temperature, range(len(shape) - temperature.ndim))
-    return relax(row_keys(key), rows, temperature)
+    typed = key if key.ndim == 0 else jax.random.wrap_key_data(key)
+    return relax(typed, rows, temperature)
 
 
 def _softmax(scores: jax.Array, temperature: jax.Array) -> jax.Array:
     gaps = scores - lax.stop_gradient(scores.max(-1, keepdims=True))
     # Dividing by a tiny temperature, or a class of no weight, would put 0 * inf in its gradient.
     sharpness = jnp.exp(-jnp.log(temperature))
-    counted = jnp.exp(gaps * sharpness) > 0
+    counted = jnp.exp(lax.stop_gradient(gaps) * lax.stop_gradient(sharpness)) > 0
     weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) * sharpness), 0)
     return weights / weights.sum(-1, keepdims=True)

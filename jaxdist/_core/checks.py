@@ -50,6 +50,9 @@ def _is_real(dtype: np.dtype) -> bool:
 
 
 def _convert(value: Any) -> jax.Array:
+    if isinstance(value, int | float):
+        with jax.transfer_guard_host_to_device("allow"):  # a setting, such as `top_p=0.9`
+            return jnp.asarray(value)
     if hasattr(value, "__array_interface__"):
         value = np.asarray(value)  # Pillow images too
     for leaf in jax.tree.leaves(value):

@@ -9,12 +9,14 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._core.checks import ArrayLike, as_flag, as_key, as_size, known_true
+from jaxdist._core.checks import ArrayLike, as_choice, as_flag, as_key, as_size, known_true
 from jaxdist._core.sharding import partitioned, spec_of
-from jaxdist._sampling import with_replacement, without_replacement
-from jaxdist._sampling.noise import row_keys
+from jaxdist._sampling import ops
+from jaxdist._sampling.noise import row_seeds
 from jaxdist._sampling.rows import Rows, as_rows, require_good_values
 from shape_poly import Dim
+
+SCHEMES = ("independent", "stratified", "systematic")
 
 
 def multinomial(
@@ -24,6 +26,7 @@ def multinomial(
     *,
     replacement: bool = True,
     from_logits: bool = False,
+    scheme: str = "independent",
 ) -> jax.Array:
     """Draw class indices in proportion to their weights.
 
@@ -37,6 +40,11 @@ def multinomial(
         num_samples: The number of draws from each row. It may be 0 or symbolic.
         replacement: If false, the draws of a row are distinct and come in the order drawn.
         from_logits: If true, `weights` holds logarithms, and `-inf` masks a class.
+        scheme: `"independent"`, or a resampling scheme of particle filters, which needs
+            replacement. `"stratified"` draws once from each of `num_samples` equal parts of the
+            distribution function. `"systematic"` draws at the same place in every part, so that a
+            class comes its expected number of times, rounded up or down. Both return the classes
+            in rising order.
 
     Returns:
         `int32` indices of shape `(*batch, num_samples)`.
@@ -49,10 +57,18 @@ def multinomial(
         >>> import jax, jaxdist
         >>> jaxdist.multinomial(jax.random.key(0), [[0, 5, 0], [0, 0, 2]], 3).tolist()
         [[1, 1, 1], [2, 2, 2]]
+        >>> jaxdist.multinomial(jax.random.key(0), [1, 3], 4, scheme="systematic").tolist()
+        [0, 1, 1, 1]
     """
     checked_key = as_key("multinomial", key)
     from_logits = as_flag("multinomial", "from_logits", from_logits)
     replacement = as_flag("multinomial", "replacement", replacement)
+    scheme = as_choice("multinomial", "scheme", scheme, SCHEMES)
+    if scheme != "independent" and not replacement:
+        raise ValueError(
+            f"multinomial: `scheme` is {scheme!r}, which repeats classes, but `replacement` is "
+            "False. Leave out one of the two."
+        )
     rows = as_rows("multinomial", "weights", weights, from_logits)
     num_samples = as_size("multinomial", "num_samples", num_samples)
     too_few = (
@@ -61,7 +77,7 @@ def multinomial(
     )
     if not replacement and shape_poly.decide(num_samples, ">", rows.entries.shape[-1]):
         raise ValueError(too_few)
-    indices, any_failed = _multinomial(checked_key, rows, num_samples, replacement)
+    indices, any_failed = _multinomial(checked_key, rows, num_samples, replacement, scheme)
     if shape_poly.symbolic_equal_dim(num_samples, 0):
         require_good_values("multinomial", "weights", rows)
     elif known_true(any_failed):
@@ -70,11 +86,11 @@ def multinomial(
     return indices
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _multinomial(
-    key: jax.Array, rows: Rows, num_samples: Dim, replacement: bool
+    key: jax.Array, rows: Rows, num_samples: Dim, replacement: bool, scheme: str
 ) -> tuple[jax.Array, jax.Array]:
-    draw = functools.partial(_draw, num_draws=num_samples, replacement=replacement)
+    draw = functools.partial(_draw, num_draws=num_samples, replacement=replacement, scheme=scheme)
     indices = partitioned(draw, key, rows, spec=spec_of(rows.entries)[:-1])
     return indices, (indices[..., :1] < 0).any()
 
@@ -84,17 +100,27 @@ def sample(key: jax.Array, rows: Rows, sample_shape: tuple[Dim, ...]) -> jax.Arr
     """Return draws with replacement, of shape `(*sample_shape, *batch)`."""
 
     def draw(key: jax.Array, rows: Rows) -> jax.Array:
-        indices = _draw(key, rows, math.prod(sample_shape), replacement=True)
+        indices = _draw(key, rows, math.prod(sample_shape))
         return jnp.moveaxis(indices, -1, 0).reshape(sample_shape + indices.shape[:-1])
 
     spec = (None,) * len(sample_shape) + spec_of(rows.entries)[:-1]
     return partitioned(draw, key, rows, spec=spec)
 
 
-def _draw(key: jax.Array, rows: Rows, num_draws: Dim, replacement: bool) -> jax.Array:
+def _draw(
+    key: jax.Array,
+    rows: Rows,
+    num_draws: Dim,
+    replacement: bool = True,
+    scheme: str = "independent",
+) -> jax.Array:
     batch = rows.entries.shape[:-1]
     if shape_poly.symbolic_equal_one_of_dim(0, (*batch, num_draws)):
         return jnp.zeros_like(rows.entries, np.int32, shape=(*batch, num_draws))
-    distinct = not replacement and not shape_poly.symbolic_equal_dim(num_draws, 1)
-    draw = without_replacement.draw if distinct else with_replacement.draw
-    return draw(row_keys(key, batch), lax.stop_gradient(rows.entries), num_draws, rows.from_logits)
+    arrays = row_seeds(key, batch), lax.stop_gradient(rows.entries)
+    options = {"num_draws": num_draws, "from_logits": rows.from_logits}
+    if scheme != "independent":
+        return ops.resample(*arrays, **options, systematic=scheme == "systematic")
+    if replacement or shape_poly.symbolic_equal_dim(num_draws, 1):
+        return ops.draw(*arrays, **options)
+    return ops.draw_distinct(*arrays, **options)

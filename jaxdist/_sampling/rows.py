@@ -7,14 +7,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 import shape_poly
 from jaxdist._core.checks import as_array, known_true
 from jaxdist._core.dtypes import floating_dtype, is_floating, widen
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
-from jaxdist._sampling.folds import row_sum
-from jaxdist._sampling.weights import is_good_total, log_weights, weigher
+from jaxdist._sampling.ops import row_sum
+from jaxdist._sampling.weights import (
+    is_good_total,
+    log_weights,
+    nan_unless,
+    weigher,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -22,6 +28,8 @@ from jaxdist._sampling.weights import is_good_total, log_weights, weigher
 class Rows:
     entries: jax.Array  # (*batch, classes)
     from_logits: bool = field(metadata={"static": True})
+    # The dtype of results, if `entries` had to be held in a wider one.
+    narrow: np.dtype | None = field(default=None, metadata={"static": True})
 
 
 def as_rows(function: str, name: str, value: object, from_logits: bool) -> Rows:
@@ -39,7 +47,7 @@ def as_rows(function: str, name: str, value: object, from_logits: bool) -> Rows:
 def require_good_values(function: str, name: str, rows: Rows) -> None:
     if isinstance(rows.entries, jax.core.Tracer) or not known_true(_any_bad(rows)):
         return
-    row = tuple(jnp.argwhere(_bad(rows))[0].tolist())
+    row = tuple(np.argwhere(jax.device_get(_bad(rows)))[0].tolist())
     fault, remedy = (
         ("NaN or +inf, or is all -inf", "finite logits, with -inf to mask some classes")
         if rows.from_logits
@@ -52,26 +60,21 @@ def require_good_values(function: str, name: str, rows: Rows) -> None:
     raise ValueError(f"{function}: {where} holds {fault}. Pass {remedy}.")
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Normalized:
     """Rows with their normalising constants. Arrays have a last axis of classes, or of size 1.
 
     A bad row computes with harmless entries, so that its gradient is zero, until `result` marks it.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self.given, self.from_logits = rows.entries, rows.from_logits
-        self.entries = widen(rows.entries)  # once, so that all parts of a gradient add up as wide
-        constant = lax.stop_gradient(rows.entries)
-        peak = constant.max(-1, keepdims=True)
-        total = row_sum(weigher(peak, self.from_logits), constant)
-        self.good = is_good_total(total)
-        self.peak = self._harmless(widen(peak))
-        self.total = _as_sum_of(
-            self.from_logits,
-            jnp.where(self.good, total, 1),
-            self._harmless(self.entries),
-            self.peak,
-        )
+    entries: jax.Array  # widened once, so that all parts of a gradient add up as wide
+    given: jax.Array  # the same in their own dtype
+    good: jax.Array
+    peak: jax.Array  # in that dtype too
+    total: jax.Array  # of the weights relative to the peak
+    from_logits: bool = field(metadata={"static": True})
+    dtype: np.dtype = field(metadata={"static": True})  # of results
 
     def _harmless(self, entries: jax.Array) -> jax.Array:
         return jnp.where(self.good, entries, 1)
@@ -79,16 +82,30 @@ class Normalized:
     def weights(self, entries: jax.Array) -> jax.Array:
         return weigher(self.peak, self.from_logits)(self._harmless(entries))
 
+    def log_weights(self, entries: jax.Array) -> jax.Array:
+        return log_weights(self._harmless(entries), self.peak, self.from_logits)
+
     def probs(self, entries: jax.Array) -> jax.Array:
         return self.weights(entries) / self.total
 
     def log_probs(self, entries: jax.Array) -> jax.Array:
-        relative = log_weights(self._harmless(entries), self.peak, self.from_logits)
-        return relative - jnp.log(self.total)
+        return self.log_weights(entries) - jnp.log(self.total)
 
     def result(self, values: jax.Array) -> jax.Array:
         """Return floats in the dtype that was given, and NaN in bad rows."""
-        return (values + jnp.where(self.good, 0, jnp.nan)).astype(self.given.dtype)
+        return (values + nan_unless(self.good, values.dtype)).astype(self.dtype)
+
+
+def normalize(rows: Rows) -> Normalized:
+    from_logits, entries = rows.from_logits, widen(rows.entries)
+    constant = lax.stop_gradient(entries)
+    peak = constant.max(-1, keepdims=True).astype(rows.entries.dtype)
+    total = row_sum(lambda x, peak: weigher(peak, from_logits)(x), constant, peak)
+    good = is_good_total(total)
+    peak = jnp.where(good, peak, 1)
+    total = _as_sum_of(from_logits, jnp.where(good, total, 1), jnp.where(good, entries, 1), peak)
+    dtype = rows.entries.dtype if rows.narrow is None else rows.narrow
+    return Normalized(entries, rows.entries, good, peak, total, from_logits, dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -115,7 +132,7 @@ def rowwise(*, per_class: bool = False) -> Callable[[Callable[..., Any]], Callab
         def aligned(*args: Any) -> jax.Array:
             rank = max(leaf.ndim for leaf in jax.tree.leaves(args))
             args = jax.tree.map(lambda x: lax.expand_dims(x, range(rank - x.ndim)), args)
-            result = fn(*(Normalized(arg) if isinstance(arg, Rows) else arg for arg in args))
+            result = fn(*(normalize(arg) if isinstance(arg, Rows) else arg for arg in args))
             return result if per_class else result[..., 0]
 
         @jax.jit

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdist
-from jaxdist import Categorical, multinomial
+from jaxdist import Categorical, linear_cross_entropy, multinomial, multinomial_log_prob
 from tests.op_table.row import KEY, Arg, Op, SizesOnly, uniform
 
 
@@ -11,6 +11,18 @@ def classes(rng, shape):
     return (
         np.arange(shape[0], dtype=np.int32) % 2
     )  # at size 1, the batch and the classes are both 1
+
+
+def all_but_every_third(rng, shape):
+    return np.arange(shape[0]) % 3 != 2
+
+
+def rankings(rng, shape):
+    return rng.random(shape).argsort(-1).astype(np.int32)
+
+
+def labels_or_ignored(rng, shape):
+    return np.where(all_but_every_third(rng, shape), classes(rng, shape), -100).astype(np.int32)
 
 
 def put(value, where=0, position=0):
@@ -36,10 +48,9 @@ def side_by_side(*results):
     return jnp.concatenate(columns, axis=1)
 
 
-def lookups(distribution, value):
-    return side_by_side(
-        *(f(value) for f in (distribution.log_prob, distribution.prob, distribution.cdf))
-    )
+def lookups(distribution, value, where):
+    log_prob = distribution.log_prob(value, where=where)
+    return side_by_side(log_prob, distribution.prob(value), distribution.cdf(value))
 
 
 def summaries(distribution):
@@ -55,6 +66,25 @@ def divergences(logits, probs):
 def order_statistics(probs, q):
     distribution = Categorical(probs=probs)
     return side_by_side(distribution.quantile(q), distribution.mode())
+
+
+def per_request(logits, temperature, top_k, top_p, min_p):
+    tempered = Categorical(logits=logits).temper(temperature)
+    return tempered.truncate(top_k=top_k, top_p=top_p, min_p=min_p, keep_ties=False).probs
+
+
+def loss(hidden, kernel, labels, bias):
+    options = {"ignore_index": -100, "label_smoothing": 0.1, "z_loss": 0.01}
+    losses = linear_cross_entropy(hidden, kernel, labels, bias=bias, **options)
+    return losses.astype(jnp.asarray(hidden).dtype)  # the promises expect the dtype of the input
+
+
+def mask_a_class_and_a_row(hidden, kernel, labels, bias):
+    kernel[:, -1], bias[-1], hidden[labels == -100] = np.nan, -np.inf, np.nan
+
+
+def small_loss(hidden=(2, 3), kernel=(3, 4), labels=(0, 1), **options):
+    return linear_cross_entropy(np.ones(hidden), np.ones(kernel), labels, **options)
 
 
 def mask_both(logits, probs):
@@ -91,6 +121,8 @@ ROWS = [
             (lambda: multinomial(key(), [1.0], 1.5), "integer"),
             (lambda: multinomial(key(), [1.0], replacement="no"), "True or False"),
             (lambda: multinomial(key(), [1.0], 2, replacement=False), "Draw fewer"),
+            (lambda: multinomial(key(), [1.0], scheme="systemic"), "Did you mean 'systematic'"),
+            (lambda: multinomial(key(), [1], replacement=False, scheme="stratified"), "repeats"),
             (lambda: jax.jit(multinomial)(key(), [1.0], 2), "static_argnames"),
         ],
     ),
@@ -102,16 +134,58 @@ ROWS = [
         [KEY, Arg("b, k + n"), DRAWS],
         may_be_empty=("b", "n"),
         bad_values=bad([*BAD_LOGITS, (-np.inf, slice(1, None))], 1),
+        same_draws_everywhere=False,
+    ),
+    Op(
+        "multinomial/stratified",
+        lambda key, weights, draws: multinomial(key, weights, draws.shape[0], scheme="stratified"),
+        [KEY, WEIGHTS, DRAWS],
+        may_be_empty=("b", "n"),
+        bad_values=bad(BAD_WEIGHTS, 1),
+    ),
+    Op(
+        "multinomial_log_prob",
+        lambda draws, logits: multinomial_log_prob(
+            draws, logits, replacement=False, from_logits=True
+        ),
+        [Arg("b, n", rankings), Arg("b, k + n")],
+        may_be_empty=("b", "n"),
+        bad_values=bad(BAD_LOGITS, 1),
+        mask=lambda _, logits: logits[:, -1].fill(-np.inf),
+        bad_calls=[
+            (lambda: multinomial_log_prob(0, [1.0]), "last axis lists the draws"),
+            (lambda: multinomial_log_prob([[0]] * 2, [[1.0]] * 3), "broadcast"),
+        ],
+    ),
+    Op(
+        "linear_cross_entropy",
+        loss,
+        [Arg("b, d"), Arg("d, k"), Arg("b", labels_or_ignored), Arg("k")],
+        bad_values=bad([(np.nan, 0), (np.inf, 0)]) + bad([(-1, ...), (999, ...)], 2),
+        mask=mask_a_class_and_a_row,
+        bad_calls=[
+            (lambda: small_loss(kernel=(4, 3)), "transpose"),
+            (lambda: small_loss(kernel=(3, 0)), "at least one class"),
+            (lambda: small_loss(labels=[0]), "one for each row"),
+            (lambda: small_loss(labels=[0.0, 1.0]), "integers"),
+            (lambda: small_loss(bias=np.zeros(3)), "one for each class"),
+            (lambda: small_loss(label_smoothing=1.5), "from 0 to 1"),
+            (lambda: small_loss(z_loss=-1), "from 0 up"),
+            (lambda: small_loss(z_loss=[0.1, 0.2]), "one number"),
+        ],
     ),
     Op(
         "Categorical/log_prob, prob, cdf",
-        lambda logits, value: lookups(Categorical(logits=logits), value),
-        [LOGITS, Arg("b", classes)],
+        lambda logits, value, where: lookups(Categorical(logits=logits), value, where),
+        [LOGITS, Arg("b", classes), Arg("b", all_but_every_third)],
         bad_values=bad(BAD_LOGITS),
-        mask=lambda logits, _: logits[:, -1].fill(-np.inf),
+        mask=lambda logits, *_: logits[:, -1].fill(-np.inf),
         bad_calls=[
             (lambda: Categorical(), "neither"),
             (lambda: Categorical(logits=[0.0], probs=[1.0]), "both"),
+            (lambda: Categorical(jnp.zeros(3)), "`logits=` or `probs=`"),
+            (lambda: Categorical(probs=[1], validate="no"), "True or False"),
+            (lambda: coin().log_prob(0, where=[True, False]), r"where.*\(2,\).*\(3,\)"),
             (lambda: Categorical(logits=0.0), "at least one class"),
             (lambda: coin().log_prob([0, 1]), r"log_prob.*\(2,\).*\(3,\)"),
             (lambda: coin().cdf([0, 1]), r"cdf.*\(2,\).*\(3,\)"),
@@ -169,15 +243,22 @@ ROWS = [
         bad_calls=[(lambda: coin().relaxed_sample(key(), 0), "above 0")],
     ),
     Op(
-        "Categorical/truncate",
-        lambda logits, top_p, min_p, kept: (
-            Categorical(logits=logits).truncate(top_k=kept.shape[0], top_p=top_p, min_p=min_p).probs
-        ),
-        [Arg("b, k + n"), FRACTION, Arg("b", uniform(0, 0.4), differentiable=False), DRAWS],
-        bad_values=bad(BAD_LOGITS) + bad([(1.5, ...)], 1) + bad([(np.nan, ...)], 2),
+        "Categorical/temper, truncate",
+        per_request,
+        [
+            LOGITS,
+            Arg("b", uniform(0.5, 2)),
+            Arg("b", lambda rng, shape: rng.integers(2, 7, shape, np.int32)),
+            FRACTION,
+            Arg("b", uniform(0, 0.4), differentiable=False),
+        ],
+        bad_values=bad(BAD_LOGITS)
+        + [put(value, ..., i) for i, value in enumerate([-1, 0, 1.5, np.nan], 1)],
         mask=lambda logits, *_: logits[:, -1].fill(-np.inf),
         bad_calls=[
             (lambda: coin().truncate(top_k=0), "at least 1"),
+            (lambda: coin().truncate(top_k=1.5), "integers"),
+            (lambda: coin().temper(-1), "from 0 up"),
             (lambda: coin().truncate(top_p=90), "from 0 to 1"),
             (lambda: coin().truncate(min_p=[0.1, 0.2]), "broadcast"),
         ],

@@ -70,3 +70,25 @@ def test_conversions_against_pytorch(binary):
     assert_allclose(jaxdist.prob2logit(probs, binary), logits, rtol=1e-6)
     expected = utils.logits_to_probs(logits, binary)
     assert_allclose(jaxdist.logit2prob(logits.numpy(), binary), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_linear_cross_entropy_against_pytorch(smoothing):
+    rng = np.random.default_rng(1)
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(6, 5), (5, 203), (203,)]]
+    labels, options = np.array([0, 202, -100, 7, 7, 100]), {"label_smoothing": smoothing}
+
+    def ours(hidden, kernel, bias):
+        return jaxdist.linear_cross_entropy(
+            hidden, kernel, labels, bias=bias, ignore_index=-100, **options
+        )
+
+    hidden, kernel, bias = tensors = [torch.tensor(x).double().requires_grad_() for x in arrays]
+    expected = torch.nn.functional.linear_cross_entropy(
+        hidden, kernel.T, torch.tensor(labels), linear_bias=bias, reduction="none", **options
+    )
+    expected.sum().backward()
+    losses, pullback = jax.vjp(ours, *arrays)
+    assert_allclose(losses, expected.detach(), rtol=1e-5, atol=1e-5)
+    for gradient, tensor in zip(pullback(np.ones(6, np.float32)), tensors, strict=True):
+        assert_allclose(gradient, tensor.grad, rtol=1e-5, atol=1e-5)

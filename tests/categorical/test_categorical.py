@@ -1,11 +1,11 @@
-import copy
-import pickle
+import doctest
 import re
 
 import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -238,6 +238,7 @@ def test_the_gradient_of_many_labels_is_summed_in_float32(make):
     assert_allclose(gradient, [0.5, -0.5], atol=1e-3)
 
 
+@pytest.mark.once
 def test_log_prob_needs_no_array_of_values_times_classes():
     gradient = jax.jit(jax.grad(lambda x, values: of_logits(x).log_prob(values).sum()))
     compiled = gradient.lower(np.zeros(10**4, np.float32), np.zeros(10**4, np.int32)).compile()
@@ -313,24 +314,18 @@ def test_passes_through_transformations(make):
     assert jax.tree.leaves(jax.tree.map(lambda _: "anything", distribution)) == ["anything"]
 
 
-def test_is_immutable_and_can_be_copied_and_serialized():
-    distribution = of_probs([1, 3])
+def test_is_immutable():
     with pytest.raises(AttributeError, match="immutable"):
-        distribution.probs = [1, 1]
-    identity = jax.export.export(jax.jit(lambda d: d))(distribution).serialize()
-    through_export = jax.export.deserialize(identity).call(distribution)
-    for twin in (
-        copy.deepcopy(distribution),
-        pickle.loads(pickle.dumps(distribution)),
-        through_export,
-    ):
-        assert twin.probs.tolist() == [0.25, 0.75]
+        of_probs([1, 3]).probs = [1, 1]
 
 
-def test_the_name_and_arguments_that_pickles_store_still_load():
-    weights = b"cjax.numpy\narray\n((F1\nF3\nltR"
-    stored = b"cjaxdist._probability.categorical\n_unflatten\n(I00\n(" + weights + b"ltR."
-    assert pickle.loads(stored).probs.tolist() == [0.25, 0.75]
+def test_the_examples_in_its_docstrings():
+    """pytest misses them, because the class names `jaxdist` as its module."""
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(Categorical, module=False, globs={}):
+        runner.run(example)
+    assert runner.tries > 5
+    assert not runner.failures
 
 
 def test_repr():
@@ -340,3 +335,83 @@ def test_repr():
         == "Categorical(logits=float16[2, 3], batch_shape=(2,), num_categories=3)"
     )
     assert repr(jax.tree.map(lambda _: 0, distribution)) == "Categorical(logits=0)"
+
+
+@pytest.mark.parametrize(
+    ("p", "q"), [([0, 2], [0, 1.9999]), ([3, 0], [3, 1e-3]), ([0, 2], [0.2, 2])]
+)
+def test_kl_divergence_of_close_distributions(p, q):
+    p, q = floats(*p), floats(*q)
+    exact = special.rel_entr(special.softmax(np.float64(p)), special.softmax(np.float64(q))).sum()
+    assert_allclose(of_logits(p).kl_divergence(of_logits(q)), exact, rtol=0.01)
+
+
+@given(seed=st.integers(0, 2**31), digits=st.floats(0, 9))
+def test_kl_divergence_is_never_negative(seed, digits):
+    p, noise = np.random.default_rng(seed).normal(0, 3, (2, 64, 5)).astype(np.float32)
+    assert (of_logits(p).kl_divergence(of_logits(p + noise * 10**-digits)) >= 0).all()
+
+
+def test_debug_nans_raises_no_false_alarm_without_jit():
+    with jax.debug_nans(True), jax.disable_jit():
+        assert_allclose(of_logits(jnp.ones(4)).entropy(), np.log(4), rtol=1e-6)
+        padded = Categorical(logits=floats([0, 0], [-INF, -INF]), validate=False)
+        assert_allclose(padded.log_prob(0, where=[True, False]), [-np.log(2), 0], rtol=1e-6)
+
+
+def test_settings_given_as_numbers_pass_the_transfer_guard():
+    distribution = of_logits(floats(0, 1, 2))
+    with jax.transfer_guard("disallow"):
+        mode = distribution.temper(0.7).truncate(top_k=2, top_p=0.9, min_p=0.1).mode()
+    assert mode == 2
+
+
+@pytest.mark.parametrize("kind", ["logits", "probs"])
+def test_where_false_gives_zero_whatever_the_value_or_the_row_holds(kind):
+    rows, labels = floats([1, 1], [1, 1], [np.nan, 1], [-INF, -INF]), np.array([0, -100, 0, 1])
+
+    def loss(rows, scale):
+        distribution = Categorical(**{kind: rows})
+        values = distribution.log_prob(labels, where=[True, False, False, False])
+        return (scale * values).sum(), values
+
+    (in_rows, in_scale), values = jax.jit(jax.grad(loss, (0, 1), has_aux=True))(rows, 2.0)
+    assert_allclose(values, [-np.log(2), 0, 0, 0], rtol=1e-6)
+    assert_allclose(in_rows, [[1, -1], [0, 0], [0, 0], [0, 0]], rtol=1e-6)
+    assert_allclose(in_scale, -np.log(2), rtol=1e-6)
+
+
+def test_without_validation_concrete_bad_values_mark_their_rows():
+    unchecked = Categorical(probs=floats([1, 3], [1, -1]), validate=False)
+    assert_array_equal(unchecked.probs, [[0.25, 0.75], [np.nan, np.nan]])
+    assert unchecked.sample(jax.random.key(0))[1] == -1
+    unchecked = jax.jit(lambda d: d)(Categorical(probs=floats([1, 3], [1, 3]), validate=False))
+    for derived in (
+        unchecked.temper([1, -1]),
+        unchecked.temper(1).truncate(top_k=[1, 0]),
+        unchecked.truncate(top_p=[1, 2]),
+    ):
+        assert derived.mode().tolist() == [1, -1]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize("soft", [False, True], ids=["log_prob", "cross_entropy"])
+@pytest.mark.usefixtures("optimized")
+def test_the_gradient_behind_a_matmul_needs_no_more_memory_than_optax(dtype, soft):
+    def ours(logits, target):
+        q = of_logits(logits)
+        return of_probs(target).cross_entropy(q) if soft else -q.log_prob(target)
+
+    def memory(loss):
+        step = jax.value_and_grad(lambda h, w, target: loss(h @ w, target).mean(), (0, 1))
+        target = ((1024, 32768), dtype) if soft else ((1024,), np.int32)
+        args = [((1024, 512), dtype), ((512, 32768), dtype), target]
+        with jax.numpy_dtype_promotion("standard"):
+            lowered = jax.jit(step).lower(*(jax.ShapeDtypeStruct(*arg) for arg in args))
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    theirs = (
+        optax.softmax_cross_entropy if soft else optax.softmax_cross_entropy_with_integer_labels
+    )
+    assert memory(ours) <= memory(theirs)

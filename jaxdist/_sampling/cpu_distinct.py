@@ -1,11 +1,12 @@
-"""Distinct draws from rows of weights.
+"""The CPU's lowering of distinct draws.
 
 Drawing with replacement and skipping the repeats gives the right distribution, and needs no random
 number for each class. It goes in rounds, each among the classes that are left. Where rounds would
-be slow (most classes are wanted, or each outweighs all that follow), a sort by Gumbel-perturbed
-logits orders the rest. `lax.top_k` is of no use: it gathers a sharded batch.
+be slow (most classes are wanted, or each outweighs all that follow), a race orders the rest.
 """
 
+import functools
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -15,33 +16,20 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._core.dtypes import widen
 from jaxdist._core.second_pass import redo_unless
-from jaxdist._sampling.folds import (
+from jaxdist._sampling import race
+from jaxdist._sampling.cpu import SAMPLER, add
+from jaxdist._sampling.groups import (
     GROUP,
-    add,
+    class_of,
     count_groups,
     for_each_member,
-    largest,
     members,
     take_groups,
 )
-from jaxdist._sampling.indexing import (
-    each_row,
-    if_at_most,
-    positions,
-    size_as_index,
-    take_classes,
-)
-from jaxdist._sampling.noise import gumbel, substream
-from jaxdist._sampling.weights import (
-    impossible,
-    is_good_total,
-    is_possible,
-    log_weights,
-    weigher,
-)
-from jaxdist._sampling.with_replacement import choose, class_of, draw_groups
+from jaxdist._sampling.indexing import each_row, if_at_most, positions, size_as_index, take_classes
+from jaxdist._sampling.noise import substream
+from jaxdist._sampling.weights import impossible, weigher
 from shape_poly import Dim
 
 MAX_TRIES = 2**26  # int32 can index the members of so many groups
@@ -55,13 +43,13 @@ class Progress(NamedTuple):
     taken: jax.Array  # the same as a bit for each member of a group, which spares a copy of the row
 
 
-def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) -> jax.Array:
+def draw(seeds: jax.Array, rows: jax.Array, *, num_draws: Dim, from_logits: bool) -> jax.Array:
     """Return `num_draws` distinct indices for each row, all -1 if there are not so many.
 
     The loop is around the whole batch. A round leaves the result of a finished row as it is, so no
     row depends on another.
     """
-    size, start = rows.shape[-1], _start(keys, rows, num_draws)
+    size, start = rows.shape[-1], _start(rows, num_draws)
     # A sort takes about 300 passes over a row, and a round 1 + 96 num_draws / size. Logits get the
     # time of three sorts. Weights need no limit: a round that finds few classes uses up most of the
     # mass, and the range of float32 allows that only some 50 times.
@@ -74,14 +62,14 @@ def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) ->
     def advance(carry: tuple[jax.Array, Progress]) -> tuple[jax.Array, Progress]:
         # Without the barrier, XLA prepares a copy of the rows outside the loop.
         rounds, tied = lax.optimization_barrier((carry[0], rows))
-        return rounds + 1, _one_round(substream(keys, rounds + 1), tied, carry[1], from_logits)
+        return rounds + 1, _one_round(substream(seeds, rounds + 1), tied, carry[1], from_logits)
 
     def sort_rest(rows: jax.Array, state: Progress) -> Progress:
         is_left = for_each_member(_is_left, state.taken)[..., :size]
-        return _sort(keys, jnp.where(is_left, rows, impossible(from_logits)), state, from_logits)
+        return _sort(seeds, jnp.where(is_left, rows, impossible(from_logits)), state, from_logits)
 
     def in_rounds() -> Progress:
-        _, state = lax.while_loop(unfinished, advance, (jnp.int32(0), start))
+        _, state = lax.while_loop(unfinished, advance, (jnp.zeros_like(rows, np.int32, ()), start))
         # Every round finds a class, so few draws never need the sort.
         return if_at_most(
             num_draws,
@@ -90,15 +78,14 @@ def draw(keys: jax.Array, rows: jax.Array, num_draws: Dim, from_logits: bool) ->
             lambda: redo_unless(_is_finished(state), state, sort_rest, rows, state),
         )
 
-    end = if_at_most(2 * num_draws, size, in_rounds, lambda: _sort(keys, rows, start, from_logits))
+    end = if_at_most(2 * num_draws, size, in_rounds, lambda: _sort(seeds, rows, start, from_logits))
     return jnp.where(end.found == FAILED, -1, end.chosen)
 
 
-def _start(keys: jax.Array, rows: jax.Array, num_draws: Dim) -> Progress:
-    # Under shard_map, the state has to vary over the devices that the keys and the rows do.
-    varying = jax.random.key_data(keys)[..., :1].astype(rows.dtype) + rows[..., :1]
-    zero, lengths = jnp.zeros_like(varying, np.int32), (1, num_draws, count_groups(rows))
-    return Progress(*(jnp.broadcast_to(zero, (*keys.shape, length)) for length in lengths))
+def _start(rows: jax.Array, num_draws: Dim) -> Progress:
+    # Under shard_map, `zeros_like` varies over the rows' devices, as a loop's state must.
+    zero, lengths = jnp.zeros_like(rows[..., :1], np.int32), (1, num_draws, count_groups(rows))
+    return Progress(*(jnp.broadcast_to(zero, (*rows.shape[:-1], length)) for length in lengths))
 
 
 def _is_finished(state: Progress) -> jax.Array:
@@ -109,19 +96,20 @@ def _is_left(taken: jax.Array, member: jax.Array | np.int32) -> jax.Array:
     return taken & (1 << member) == 0
 
 
-def _one_round(keys: jax.Array, rows: jax.Array, state: Progress, from_logits: bool) -> Progress:
+def _one_round(seeds: jax.Array, rows: jax.Array, state: Progress, from_logits: bool) -> Progress:
     num_draws, size, filler = state.chosen.shape[-1], rows.shape[-1], impossible(from_logits)
     # Spare draws save rounds. Those of the last term cost less than the passes over the row.
     num_tries = jax.core.min_dim(num_draws + num_draws // 2 + size // 2048, MAX_TRIES)
     left = [_is_left(state.taken, np.int32(i)) for i in range(GROUP)]
     # The two passes pad and mask in different ways, or XLA would store a copy for them to share.
     lowest = float(jnp.finfo(rows.dtype).min)
-    peaks = largest(map(jnp.where, left, members(rows, lowest), repeat(lowest)))
+    peaks = _largest(map(jnp.where, left, members(rows, lowest), repeat(lowest)))
     weigh = weigher(peaks.max(-1, keepdims=True), from_logits)
     sums = add(map(jnp.where, left, map(weigh, members(rows, filler)), repeat(0)))
-    group, (bits,) = draw_groups(keys, sums, num_tries)
+    group, (bits,) = SAMPLER.draw_groups(seeds, sums, num_tries)
     is_left = for_each_member(_is_left, take_classes(state.taken, group))
-    member = choose(jnp.where(is_left, weigh(take_groups(rows, group, filler)), 0), bits)
+    weights = jnp.where(is_left, weigh(take_groups(rows, group, filler)), 0)
+    member = SAMPLER.choose(weights, bits)
     return each_row(_record, rows.ndim - 1)(state, group, member, class_of(rows, group, member))
 
 
@@ -152,20 +140,19 @@ def _record(state: Progress, group: jax.Array, member: jax.Array, drawn: jax.Arr
     )
 
 
-def _sort(keys: jax.Array, left: jax.Array, state: Progress, from_logits: bool) -> Progress:
+def _sort(seeds: jax.Array, left: jax.Array, state: Progress, from_logits: bool) -> Progress:
     """Draw all that is still wanted from the classes that are `left`."""
-    left = widen(left)
-    peak = left.max(-1, keepdims=True)
-    logits = left if from_logits else log_weights(left, peak, from_logits)
-    noise = gumbel(keys, left.shape[-1:], left.dtype)
-    score = logits + noise
-    lost = noise - (score - logits)  # all of the noise, next to a logit such as -1e9
-    order = lax.sort((-score, -lost, jnp.broadcast_to(positions(left), left.shape)), num_keys=2)[-1]
+    times, order = race.in_order(race.arrival_times(seeds, left, from_logits), positions(left))
     place = positions(state.chosen) - state.found
     wanted = size_as_index(state.chosen.shape[-1])
-    good = is_good_total(weigher(peak, from_logits)(left).sum(-1, keepdims=True))
-    available = is_possible(left, from_logits).sum(-1, np.int32, keepdims=True)
+    available = jnp.isfinite(times).sum(-1, np.int32, keepdims=True)
+    good = jnp.isfinite(times[..., :1]) & (available >= wanted - state.found)
     return state._replace(
-        found=jnp.where(good & (available >= wanted - state.found), wanted, FAILED),
+        found=jnp.where(good, wanted, FAILED),
         chosen=jnp.where(place < 0, state.chosen, take_classes(order, place)),
     )
+
+
+def _largest(entries: Iterable[jax.Array]) -> jax.Array:
+    """Return the elementwise maximum. It may miss a NaN, which spares a test for each element."""
+    return functools.reduce(lambda a, b: lax.select(lax.gt(a, b), a, b), entries)

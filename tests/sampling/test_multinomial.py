@@ -7,26 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.experimental import checkify
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from scipy import stats
 
 from jaxdist import multinomial
+from tests.lowerings import exported_for
+from tests.sampling.support import SIGNIFICANCE, key, p_value
 
 DTYPES = [jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64]
-SIGNIFICANCE = 1e-4
-
-
-def key(seed=0):
-    return jax.random.key(seed)
-
-
-def p_value(outcomes, probs):
-    """Return the chi-square test's p-value, having checked that nothing impossible was drawn."""
-    counts = np.bincount(np.ravel(outcomes), minlength=len(probs))
-    expected = np.asarray(probs, np.float64) / np.sum(probs) * counts.sum()
-    assert counts.shape == expected.shape
-    assert not counts[expected == 0].any()
-    return stats.chisquare(counts[expected > 0], expected[expected > 0]).pvalue
 
 
 def pair_probs(probs):
@@ -49,10 +37,12 @@ def rank_in(places, drawn):
     return np.searchsorted(places, drawn)
 
 
-def at_every_scale(dtype):
+def at_every_scale(dtype, lowering):
     """Return exact multiples of 1, 2, 3, 5, 7: subnormal, near 1, and with a sum that overflows."""
     info = jnp.finfo(dtype)
     units = [float(info.smallest_subnormal), float(info.tiny) / 4, 1.0, 2.0 ** (info.maxexp - 3)]
+    if (dtype, lowering) == (jnp.float64, "tpu"):  # which has no subnormal float64
+        units[:2] = [float(info.tiny)]
     return [(RATIOS * unit).astype(dtype) for unit in units]
 
 
@@ -69,10 +59,10 @@ WITHOUT_REPLACEMENT = {"sort": (5, 3), "rounds": (11, 2)}
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("algorithm", ["choice", "search", "two folds"])
-def test_single_draws_follow_the_weights_at_every_scale(algorithm, dtype):
+def test_single_draws_follow_the_weights_at_every_scale(algorithm, dtype, lowering):
     size, draws = WITH_REPLACEMENT[algorithm]
     with jax.enable_x64(dtype == jnp.float64):
-        for seed, weights in enumerate(at_every_scale(dtype)):
+        for seed, weights in enumerate(at_every_scale(dtype, lowering)):
             row, places = spread_out(weights, size)
             drawn = multinomial(key(seed), np.tile(row, (400, 1)), draws)
             assert p_value(rank_in(places, drawn), RATIOS) > SIGNIFICANCE
@@ -80,10 +70,10 @@ def test_single_draws_follow_the_weights_at_every_scale(algorithm, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("algorithm", WITHOUT_REPLACEMENT)
-def test_ordered_pairs_follow_the_weights_at_every_scale(algorithm, dtype):
+def test_ordered_pairs_follow_the_weights_at_every_scale(algorithm, dtype, lowering):
     size, draws = WITHOUT_REPLACEMENT[algorithm]
     with jax.enable_x64(dtype == jnp.float64):
-        for seed, weights in enumerate(at_every_scale(dtype)):
+        for seed, weights in enumerate(at_every_scale(dtype, lowering)):
             row, places = spread_out(weights, size)
             drawn = multinomial(key(seed), np.tile(row, (4000, 1)), draws, replacement=False)
             first, second = rank_in(places, drawn).T[:2]
@@ -280,6 +270,7 @@ def test_long_rows_of_a_sharded_batch_are_not_gathered(replacement):
     assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("replacement", [True, False])
 def test_memory_is_linear_in_draws_plus_classes(replacement):
     draw = jax.jit(lambda weights: multinomial(key(), weights, 10**4, replacement=replacement))
@@ -287,6 +278,7 @@ def test_memory_is_linear_in_draws_plus_classes(replacement):
     assert memory.temp_size_in_bytes < 10**6
 
 
+@pytest.mark.once
 def test_a_few_distinct_draws_need_no_copy_of_the_rows():
     draw = jax.jit(lambda weights: multinomial(key(), weights, 8, replacement=False))
     rows = jax.ShapeDtypeStruct((8, 50257), np.float32)
@@ -319,3 +311,81 @@ def test_a_number_of_rows_known_only_at_run_time():
         rows = np.unique(wanted).astype(np.int32)
         for run in (draw, exported.call):
             np.testing.assert_array_equal(run(rows), np.stack([rows, rows], axis=1))
+
+
+@pytest.mark.parametrize("offset", [0, -1e9])
+def test_distinct_draws_from_a_long_row_follow_the_weights(offset):
+    """An accelerator shortlists blocks of 64. Three of these classes share one."""
+    places, ratios = np.array([0, 64, 65, 127, 600]), RATIOS if offset == 0 else np.ones(5)
+    logits = np.full((3000, 601), -np.inf, np.float32)
+    logits[:, places] = np.log(ratios) + offset
+    drawn = multinomial(key(), logits, 2, replacement=False, from_logits=True)
+    first, second = rank_in(places, drawn).T
+    assert p_value(5 * first + second, pair_probs(ratios)) > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("bad", [-1e-45, np.nan, np.inf, 0])
+def test_a_bad_or_short_row_marks_only_itself_in_distinct_draws(bad):
+    weights = np.zeros((2, 601), np.float32)
+    weights[:, [5, 600]] = 1
+    weights[0, 300 if bad else 5] = bad
+    drawn = traced_pairs(weights)
+    assert np.sort(drawn).tolist() == [[-1, -1], [5, 600]]
+
+
+@jax.jit
+def traced_pairs(weights):
+    return multinomial(key(), weights, 2, replacement=False)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("size", "draws"), [(4099, 3), (2000, 700)], ids=["folded", "searched"])
+def test_a_key_gives_the_same_draws_with_replacement_on_every_platform(platform, size, draws):
+    def draw(logits):
+        return multinomial(key(), logits, draws, from_logits=True)
+
+    logits = np.random.default_rng(0).normal(0, 3, (4, size)).astype(np.float32)
+    elsewhere = exported_for(platform, draw, logits).call(logits)
+    assert np.mean(elsewhere != draw(logits)) < 1e-3  # rounding can move a draw at a boundary
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_checkify_finds_no_index_out_of_bounds(replacement):
+    def draw(weights):
+        return multinomial(key(), weights, 8, replacement=replacement)
+
+    error, drawn = checkify.checkify(draw, checkify.index_checks)(jnp.ones(40))
+    assert error.get() is None
+    assert (drawn >= 0).all()
+
+
+def test_one_key_for_two_draws_from_one_row_is_noticed():
+    with jax.debug_key_reuse(True):
+        used = key()
+        multinomial(used, [1.0, 2.0])
+        with pytest.raises(jax.errors.KeyReuseError):
+            multinomial(used, [1.0, 2.0])
+
+
+def test_distinct_draws_from_sharded_weights_inside_shard_map():
+    mesh, batch = jax.make_mesh((8,), ("batch",)), PartitionSpec("batch")
+    weights = np.float32(np.arange(40) // 3 == np.arange(8)[:, None])
+    draw = jax.shard_map(
+        lambda rows: multinomial(key(), rows, 3, replacement=False),
+        mesh=mesh,
+        in_specs=batch,
+        out_specs=batch,
+    )
+    with jax.set_mesh(mesh):
+        drawn = jax.jit(draw)(jax.device_put(weights, batch))
+    np.testing.assert_array_equal(np.sort(np.asarray(drawn)), np.arange(24).reshape(8, 3))
+
+
+def test_a_negative_weight_on_an_explicit_mesh_gets_our_error():
+    weights = np.ones((8, 3), np.float32)
+    weights[5, 1] = -1
+    with jax.set_mesh(jax.make_mesh((8,), ("batch",), (AxisType.Explicit,))):
+        sharded = jax.device_put(weights, PartitionSpec("batch"))
+        with pytest.raises(ValueError, match=r"multinomial: `weights\[5\]`"):
+            multinomial(key(), sharded)

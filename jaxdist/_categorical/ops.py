@@ -1,0 +1,21 @@
+"""The primitives of `Categorical`, each with its lowerings."""
+
+import jax
+
+from jaxdist._categorical import accelerator, cpu, default
+from jaxdist._core.lowering import LinearOp, Lowerings, Op
+
+keep = Op(
+    "keep", Lowerings(default.keep, cpu.keep, accelerator.keep_on_gpu, accelerator.keep_on_tpu)
+)
+sums_to_the_end = LinearOp(
+    "sums_to_the_end", Lowerings(default.sums_to_the_end), Lowerings(default.sums_from_the_start)
+)
+# As primitives, these two also hide their batched scatters, on which `checkify` fails in JAX 0.10.
+first_turns = Op("first_turns", Lowerings(default.first_turns))
+_pick = LinearOp("pick", Lowerings(default.pick), transpose=Lowerings(default.place))
+
+
+def pick(rows: jax.Array, index: jax.Array) -> jax.Array:
+    """Index along the last axis, at the nearest class where `index` is out of range."""
+    return _pick(rows, index, shape=rows.shape)

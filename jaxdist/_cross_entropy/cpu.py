@@ -1,0 +1,13 @@
+"""What a CPU needs beside the shared program."""
+
+import jax
+from jax import lax
+
+
+def tied_to_step(x: jax.Array, step: jax.Array) -> jax.Array:
+    """Return `x`. To slice 16-bit floats XLA widens them, and would widen all before the loop."""
+    if x.dtype.itemsize >= 4:
+        return x
+    return lax.platform_dependent(
+        x, step, cpu=lambda *pair: lax.optimization_barrier(pair)[0], default=lambda x, _: x
+    )

@@ -1,0 +1,170 @@
+"""What the loss needs to know of each row of logits, and its derivatives, a chunk at a time.
+
+Every platform runs this one program: a loop of known length around matrix products.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.interpreters import ad
+
+from jaxdist._core.lowering import Lowerings, Op, Vmaps, vary_alike
+from jaxdist._cross_entropy.chunks import Chunks
+
+
+class Plan(NamedTuple):
+    chunks: Chunks
+    dtype: np.dtype  # of the factors of a matrix product
+    precision: str | None
+    smoothing: bool  # whether the sum of the logits is wanted
+
+
+class Statistics(NamedTuple):
+    """Sums over the classes that the bias does not mask. Each has the shape of the labels."""
+
+    peak: jax.Array  # the largest logit, which counts as a constant
+    log_total: jax.Array  # logsumexp(logits) - peak
+    at_label: jax.Array  # the label's logit, or -inf if it is masked
+    logit_sum: jax.Array
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def statistics(
+    plan: Plan, hidden: jax.Array, kernel: jax.Array, bias: jax.Array, labels: jax.Array
+) -> Statistics:
+    """`hidden` and `bias` have the working dtype, and `kernel` and `bias` are split."""
+
+    def add_chunk(sums: tuple[jax.Array, ...], step: jax.Array) -> tuple[jax.Array, ...]:
+        peak, total, at_label, logit_sum = sums
+        own_kernel, own_bias = (plan.chunks.take(x, step) for x in (kernel, bias))
+        logits, counted, is_label, _ = _chunk_logits(
+            plan, step, hidden, own_kernel, own_bias, labels
+        )
+        masked = jnp.where(counted, logits, -jnp.inf)
+        new_peak = jnp.maximum(peak, masked.max(-1))
+        total = total * jnp.exp(peak - new_peak) + jnp.exp(masked - new_peak[..., None]).sum(-1)
+        at_label += jnp.where(is_label, masked, 0).sum(-1)
+        if plan.smoothing:
+            logit_sum += jnp.where(counted, logits, 0).sum(-1)
+        return new_peak, total, at_label, logit_sum
+
+    zero = jnp.zeros_like(vary_alike(labels, hidden, kernel, bias)[0], hidden.dtype)
+    start = zero + jnp.finfo(zero.dtype).min, *[zero] * 3
+    peak, total, *sums = plan.chunks.fold(add_chunk, start)
+    return Statistics(peak, jnp.log(total), *sums)
+
+
+@statistics.defjvp
+def _statistics_jvp(plan: Plan, primals: Any, tangents: Any) -> tuple[Statistics, Statistics]:
+    result = statistics(plan, *primals)
+    changes = _changes(*tangents[:3], *primals, result.peak, result.log_total, plan=plan)
+    return result, Statistics(jnp.zeros_like(result.peak), *jnp.unstack(changes, axis=-1))
+
+
+def _product(plan: Plan, hidden: jax.Array, kernel: jax.Array, dtype: np.dtype) -> jax.Array:
+    hidden, kernel = hidden.astype(plan.dtype), kernel.astype(plan.dtype)
+    axes = ((hidden.ndim - 1,), (0,)), ((), ())
+    return lax.dot_general(hidden, kernel, axes, plan.precision, dtype)
+
+
+def _chunk_logits(
+    plan: Plan,
+    step: jax.Array,
+    hidden: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    labels: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """Return finite logits, which of them count, which is the label's, and the kernel as used."""
+    classes = plan.chunks.classes(step)
+    counted = (classes >= 0) & (bias != -jnp.inf)
+    kernel = jnp.where(counted[None], kernel, 0)  # a masked class may hold anything
+    classes, counted, bias = (_as_row(x, hidden) for x in (classes, counted, bias))
+    logits = _product(plan, hidden, kernel, hidden.dtype) + jnp.where(counted, bias, 0)
+    return logits, counted, classes == labels[..., None], kernel
+
+
+def _as_row(x: jax.Array, like: jax.Array) -> jax.Array:
+    return lax.expand_dims(x, range(like.ndim - 1))
+
+
+def _chunk_changes(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array:
+    """Return one chunk's share of the tangents of `log_total`, `at_label` and `logit_sum`.
+
+    With `dz` the tangent of the logits, they are `Σ softmax · dz`, `dz[label]` and `Σ dz`.
+    """
+    d_hidden, d_kernel, d_bias, hidden, kernel, bias, labels, peak, log_total = arrays
+    logits, counted, is_label, kernel = _chunk_logits(plan, step, hidden, kernel, bias, labels)
+    probs = jnp.exp(jnp.where(counted, logits, -jnp.inf) - peak[..., None] - log_total[..., None])
+    # In bfloat16 the backward products stay narrow and fast. Small gradients underflow float16.
+    dtype = plan.dtype if plan.dtype == jnp.bfloat16 else hidden.dtype
+    d_logits = _product(plan._replace(dtype=dtype), d_hidden, kernel, dtype)
+    d_logits += _product(plan._replace(dtype=dtype), hidden, d_kernel, dtype)
+    d_logits = d_logits.astype(hidden.dtype) + _as_row(d_bias, hidden)
+    changes = [(probs * d_logits).sum(-1), jnp.where(is_label, d_logits, 0).sum(-1)]
+    unused = jnp.zeros_like(changes[0])
+    changes.append(jnp.where(counted, d_logits, 0).sum(-1) if plan.smoothing else unused)
+    return jnp.stack(changes, -1)
+
+
+BY_CLASS = (1, 2, 4, 5)  # the positions of the kernel, the bias and their tangents in `arrays`
+
+
+def _take_chunks(plan: Plan, arrays: Sequence[jax.Array], step: jax.Array) -> list[jax.Array]:
+    return [plan.chunks.take(x, step) if i in BY_CLASS else x for i, x in enumerate(arrays)]
+
+
+def _all_changes(*arrays: jax.Array, plan: Plan) -> jax.Array:
+    def add_chunk(changes: jax.Array, step: jax.Array) -> jax.Array:
+        return changes + _chunk_changes(plan, step, *_take_chunks(plan, arrays, step))
+
+    peak = arrays[-2]
+    return plan.chunks.fold(add_chunk, jnp.zeros_like(peak, shape=(*peak.shape, 3)))
+
+
+class _Changes(Op):
+    """`_all_changes`, which is linear in its first three arrays, with a transpose written by hand.
+
+    JAX's own would add a whole kernel of zeros, but for one chunk, to the gradient at every step.
+    `jax.custom_vjp` would rule out forward mode.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("linear_cross_entropy_jvp", Lowerings(_all_changes))
+        ad.primitive_transposes[self._primitive] = self._transpose
+
+    def _transpose(self, cotangent: Any, *args: Any, vmaps: Vmaps, plan: Plan) -> list[Any]:
+        cotangent = ad.instantiate_zeros(cotangent)
+        wanted = [i for i, x in enumerate(args) if ad.is_undefined_primal(x)]
+        arrays = [
+            ad.instantiate_zeros(ad.Zero(x.aval)) if i in wanted else x for i, x in enumerate(args)
+        ]
+
+        def add_chunk(gradients: list[jax.Array], step: jax.Array) -> list[jax.Array]:
+            own = _take_chunks(plan, arrays, step)
+            changes = functools.reduce(
+                jax.vmap, vmaps, functools.partial(_chunk_changes, plan, step)
+            )
+
+            def of_wanted(*tangents: jax.Array) -> jax.Array:
+                given = dict(zip(wanted, tangents, strict=True))
+                return changes(*(given.get(i, x) for i, x in enumerate(own)))
+
+            shares = jax.vjp(of_wanted, *(own[i] for i in wanted))[1](cotangent)
+            return [
+                plan.chunks.put(gradient, share, step) if i in BY_CLASS else gradient + share
+                for i, gradient, share in zip(wanted, gradients, shares, strict=True)
+            ]
+
+        found = dict(
+            zip(wanted, plan.chunks.fold(add_chunk, [arrays[i] for i in wanted]), strict=True)
+        )
+        return [found.get(i) for i in range(len(args))]
+
+
+_changes = _Changes()

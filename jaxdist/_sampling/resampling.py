@@ -1,0 +1,51 @@
+"""Stratified and systematic draws: one from each of `n` equal parts of the distribution function.
+
+A class must be drawn its expected number of times, give or take less than one. With a million
+particles, float32 sums miss that by far, so the sums and the parts are in fixed point.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdist._core.exponents import power_of_two
+from jaxdist._sampling.fixed_point import Fixed
+from jaxdist._sampling.indexing import count_to, size_as_index
+from jaxdist._sampling.noise import random_bits, uniform
+from jaxdist._sampling.search import Search
+from jaxdist._sampling.weights import is_good_total, weigher
+from shape_poly import Dim
+
+JUST_UNDER_ONE = 1 - 2.0**-20  # outweighs the rounding of a few float32 operations
+
+
+def resample(
+    search: Search,
+    seeds: jax.Array,
+    rows: jax.Array,
+    *,
+    num_draws: Dim,
+    from_logits: bool,
+    systematic: bool,
+) -> jax.Array:
+    """Return `num_draws` indices for each row in rising order, all -1 if it holds a bad value."""
+    weights = weigher(rows.max(-1, keepdims=True), from_logits)(rows)
+    total, dtype = weights.sum(-1, keepdims=True), weights.dtype
+    scale = power_of_two(jnp.floor(30.5 - jnp.log2(total)).astype(np.int32), dtype)
+    cumulative = Fixed.of(weights * scale).cumsum()
+    width = _divide(Fixed(*(word[..., -1:] for word in cumulative)), num_draws)
+    offsets = uniform(random_bits(seeds, (1 if systematic else num_draws,), dtype), dtype)
+    # The margin at each end keeps rounding from moving a draw into a neighbouring part.
+    offsets = (offsets * JUST_UNDER_ONE + (1 - JUST_UNDER_ONE) / 2) * width.to_float(dtype)
+    targets = width.times(count_to(num_draws, rows.ndim, np.uint32)).plus(Fixed.of(offsets))
+    return jnp.where(is_good_total(total), search(cumulative, targets), -1)
+
+
+def _divide(total: Fixed, size: Dim) -> Fixed:
+    """Return `total / size`, approached from below. Each step gains 20 bits."""
+    n = jnp.asarray(size_as_index(size), np.uint32)
+    quotient = Fixed(*map(jnp.zeros_like, total))
+    for _ in range(3):
+        rest = total.minus(quotient.times(n)).to_float(np.dtype(np.float32))
+        quotient = quotient.plus(Fixed.of(rest * JUST_UNDER_ONE / n.astype(np.float32)))
+    return quotient
