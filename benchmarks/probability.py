@@ -84,8 +84,8 @@ def sampling(batch, classes, draws, scale, *, replacement=True, from_logits=Fals
     )
 
 
-def nucleus_sampling(scale):
-    logits = random_logits(64 * scale, VOCABULARY, spread=3.0)
+def nucleus_sampling(batch, classes, scale):
+    logits = random_logits(batch * scale, classes, spread=3.0)
     key = jax.random.key(0)
 
     def ours(key, logits):
@@ -95,7 +95,7 @@ def nucleus_sampling(scale):
         probs = jax.nn.softmax(row)
         descending = -jnp.sort(-probs, stable=False)
         cut = descending[(descending.cumsum() < TOP_P).sum()]
-        return jax.random.choice(key, VOCABULARY, p=jnp.where(probs >= cut, probs, 0))
+        return jax.random.choice(key, classes, p=jnp.where(probs >= cut, probs, 0))
 
     def pytorch():
         import torch
@@ -112,6 +112,65 @@ def nucleus_sampling(scale):
 
     peers = {"JAX sort": lambda: Jitted(batched, [key, logits]), "PyTorch": pytorch}
     return Contest(Jitted(ours, [key, logits]), peers, same_distribution(logits))
+
+
+def per_request_decoding(batch, classes, scale):
+    """Each row has its own settings, and one in eight is greedy."""
+    batch, rng = batch * scale, np.random.default_rng(1)
+    logits = random_logits(batch, classes, spread=3.0)
+    temperature = np.float32(rng.uniform(0.5, 1.2, batch) * (np.arange(batch) % 8 > 0))
+    top_k = rng.choice(np.int32([20, 50, 1000, classes]), batch)
+    top_p, min_p = (rng.choice(np.float32(x), batch) for x in ([0.8, 0.95, 1], [0, 0, 0.05]))
+    args = [jax.random.key(0), logits, temperature, top_k, top_p, min_p]
+
+    def pytorch():
+        import torch
+
+        z, t, k, p, m = (torch.from_numpy(x.reshape(batch, -1)) for x in args[1:])
+
+        def run():
+            ordered, order = (z / t.clamp(min=1e-6)).sort(descending=True)
+            probs = ordered.masked_fill_(torch.arange(classes) >= k, -torch.inf).softmax(-1)
+            probs.masked_fill_((probs.cumsum(-1) - probs >= p) | (probs < m * probs[:, :1]), 0)
+            return order.gather(-1, torch.multinomial(probs, 2, True)[:, :1])
+
+        return Plain(run)
+
+    peers = {"JAX sort": lambda: Jitted(decode_by_sorting, args), "PyTorch": pytorch}
+    return Contest(Jitted(decode, args), peers, same_distribution(logits))
+
+
+def decode(key, logits, temperature, top_k, top_p, min_p):
+    tempered = jaxdist.Categorical(logits=logits).temper(temperature)
+    return tempered.truncate(top_k=top_k, top_p=top_p, min_p=min_p).sample(key)
+
+
+def decode_by_sorting(key, logits, *settings):
+    def one_row(key, row, temperature, top_k, top_p, min_p):
+        row = row / jnp.maximum(temperature, 1e-6)
+        ordered = -jnp.sort(-row, stable=False)
+        probs = jax.nn.softmax(jnp.where(jnp.arange(len(row)) < top_k, ordered, -jnp.inf))
+        kept = (probs.cumsum() - probs < top_p) & (probs >= min_p * probs[0]) & (probs > 0)
+        weights = jnp.where(row >= ordered[kept.sum() - 1], jnp.exp(row - ordered[0]), 0)
+        return jax.random.choice(key, len(row), p=weights)
+
+    return jax.vmap(one_row)(jax.random.split(key, len(logits)), logits, *settings)
+
+
+def systematic_in_jax(key, weights):
+    places = (jnp.arange(len(weights)) + jax.random.uniform(key)) / len(weights)
+    return jnp.searchsorted(weights.cumsum(), places * weights.sum()).clip(max=len(weights) - 1)
+
+
+def resample(key, weights):
+    return jaxdist.multinomial(key, weights, weights.shape[-1], scheme="systematic")
+
+
+def resampling(size, scale):
+    logits = random_logits(1, size * scale)
+    args = [jax.random.key(0), np.exp(logits[0])]
+    peers = {"searchsorted": lambda: Jitted(systematic_in_jax, args)}
+    return Contest(Jitted(resample, args), peers, same_distribution(logits))
 
 
 def log_prob(labels_shape, batch, classes, scale, *, gradient):
@@ -175,9 +234,29 @@ def sampling_row(group, sizes, target, **options):
     return Workload(group, label, build, targets)
 
 
+def random_sampling_rows(count):
+    """Yield ordinary workloads that nobody tuned for: sizes are log-uniform, and seeded."""
+    rng = np.random.default_rng(0)
+
+    def size(least, most):
+        return round(np.exp(rng.uniform(np.log(least), np.log(most))))
+
+    for _ in range(count):
+        classes = size(10, 200_000)
+        batch = size(1, min(4096, 4_000_000 // classes))
+        draws = 1 if rng.random() < 0.3 else size(2, min(256, classes // 2))
+        replacement, from_logits = bool(rng.random() < 0.7), bool(rng.random() < 0.5)
+        label = f"{batch} × {classes} {'logits' if from_logits else 'weights'}, {draws} drawn"
+        build = functools.partial(
+            sampling, batch, classes, draws, replacement=replacement, from_logits=from_logits
+        )
+        label += " without replacement" * (not replacement)
+        yield Workload("multinomial, random sizes", label, build, {}, False, summarized=True)
+
+
 def log_prob_row(label, sizes, gradient, **targets):
     build = functools.partial(log_prob, *sizes, gradient=gradient)
-    return Workload("log_prob", label, build, {"fastest": 1, **targets})
+    return Workload("log_prob", label, build, {"fastest": 1, **targets}, memory_peers=["optax"])
 
 
 WORKLOADS = [
@@ -191,7 +270,22 @@ WORKLOADS = [
         sampling_row("multinomial without replacement", sizes, 1.5, replacement=False)
         for sizes in [(64, VOCABULARY, 8), (1, 2**20, 256), (256, 1024, 64)]
     ),
-    Workload("truncate, then sample", "64 × 50304, top_p 0.9", nucleus_sampling, {"fastest": 5}),
+    *random_sampling_rows(20),
+    Workload("systematic resampling", "100000 particles", functools.partial(resampling, 10**5), {}),
+    *(
+        Workload(
+            "truncate, then sample",
+            f"{batch} × {classes}, {label}",
+            functools.partial(build, batch, classes),
+            {"fastest": 5, "PyTorch": 50},
+            memory_peers=["JAX sort"],
+        )
+        for batch, classes, label, build in [
+            (64, VOCABULARY, "top_p 0.9", nucleus_sampling),
+            (8, 2**18, "top_p 0.9", nucleus_sampling),
+            (64, VOCABULARY, "per-row settings", per_request_decoding),
+        ]
+    ),
     log_prob_row("512 × 50304, value", ((), 512, VOCABULARY), False),
     log_prob_row("512 × 50304, gradient", ((), 512, VOCABULARY), True),
     log_prob_row("1000 labels × 64 × 1000, value", ((1000,), 64, 1000), False, distrax=100),

@@ -1,6 +1,5 @@
 """Learn to cross a maze by policy gradient, with the moves into walls masked."""
 
-import argparse
 from collections import deque
 from pathlib import Path
 
@@ -9,9 +8,11 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
+from absl import app, flags
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figure to.")
 MAZE = [
     "...#...",
     ".#.#.#.",
@@ -97,10 +98,8 @@ def plot(returns, best_return, moves, path):
     figure.savefig(path)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    path = parser.parse_args().out / "policy_gradient.png"
+def main(_):
+    path = Path(OUT.value) / "policy_gradient.png"
 
     params = {"logits": jnp.zeros(NEXT.shape), "values": jnp.zeros(len(CELLS))}
     optimizer_state, returns = OPTIMIZER.init(params), []
@@ -122,4 +121,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

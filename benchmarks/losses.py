@@ -1,0 +1,105 @@
+"""A language model's loss and its gradients, from hidden states and the output kernel."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxdist
+from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
+
+TIMED, LARGE = (2048, 256, 32000), (4096, 2048, 131072)  # tokens, features and classes
+
+
+def with_gradients(loss):
+    return jax.value_and_grad(lambda *args: loss(*args).mean(), (0, 1))
+
+
+def by_optax(hidden, kernel, labels):
+    import optax
+
+    return optax.softmax_cross_entropy_with_integer_labels(hidden @ kernel, labels)
+
+
+def in_chunks(hidden, kernel, labels):
+    return jaxdist.linear_cross_entropy(hidden, kernel, labels)
+
+
+def by_log_prob(hidden, kernel, labels):
+    return -jaxdist.Categorical(logits=hidden @ kernel).log_prob(labels)
+
+
+def in_pytorch(hidden, kernel, labels, chunked):
+    import torch
+
+    inputs = [torch.tensor(x, requires_grad=True) for x in (hidden, kernel.T.copy())]
+    target = torch.from_numpy(labels).long()
+    options = torch.nn.LinearCrossEntropyOptions() if chunked else None
+
+    def run():
+        loss = torch.nn.functional.linear_cross_entropy(*inputs, target, options=options)
+        return loss.detach(), *torch.autograd.grad(loss, inputs)
+
+    return Plain(run, lambda results: (results[0], results[1], results[2].T))
+
+
+def timed(loss, scale):
+    rng, (tokens, features, classes) = np.random.default_rng(0), TIMED
+    hidden = rng.standard_normal((scale * tokens, features), np.float32)
+    kernel = rng.standard_normal((features, classes), np.float32) / features**0.5
+    args = [hidden, kernel, rng.integers(classes, size=len(hidden), dtype=np.int32)]
+    peers = {
+        "optax": lambda: Jitted(with_gradients(by_optax), args),
+        "PyTorch": lambda: [in_pytorch(*args, chunked) for chunked in (False, True)],
+    }
+    return Contest(Jitted(with_gradients(loss), args), peers, close(1e-4))
+
+
+def large_arguments(dtype):
+    tokens, features, classes = LARGE
+    specs = ((tokens, features), dtype), ((features, classes), dtype), ((tokens,), jnp.int32)
+    return [jax.ShapeDtypeStruct(*spec) for spec in specs]
+
+
+def main():
+    """Print the temporary memory on this device at the large size, which is only compiled."""
+    for dtype in ("float32", "bfloat16"):
+        for loss in (in_chunks, by_log_prob, by_optax):
+            compiled = jax.jit(with_gradients(loss)).lower(*large_arguments(dtype)).compile()
+            size = compiled.memory_analysis().temp_size_in_bytes
+            print(f"{dtype}, {loss.__name__}: {size / 2**30:.2f} GiB")
+
+
+WORKLOADS = [
+    Workload(
+        "loss and gradients, 2048 tokens × 256 × 32000",
+        label,
+        partial(timed, loss),
+        targets,
+        grows=loss is in_chunks,  # ten times the logits would not fit
+        memory_peers=["optax"],
+    )
+    for label, loss, targets in [
+        ("linear_cross_entropy", in_chunks, {"optax": 0.7, "PyTorch": 1}),
+        ("log_prob behind a matmul", by_log_prob, {}),
+    ]
+]
+
+GPU_PROGRAMS = [
+    GpuProgram(
+        f"{label} and its gradients, 4096 × 2048 × 131072, {dtype}",
+        with_gradients(loss),
+        large_arguments(dtype),
+        most_temporary_bytes=limit,
+        plain=with_gradients(by_optax),
+    )
+    for label, loss, limit in [
+        ("linear_cross_entropy", in_chunks, 0.6 * 2**30),
+        ("log_prob behind a matmul", by_log_prob, None),
+    ]
+    for dtype in ("float32", "bfloat16")
+]
+
+if __name__ == "__main__":
+    main()
