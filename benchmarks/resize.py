@@ -111,7 +111,7 @@ def opencv(job, method, check=AGREE):
     expected = jaxdist.resize(job.images, job.result_shape, method, convention="opencv")
     return Plain(
         lambda: [cv2.resize(image, job.size[::-1], interpolation=flag) for image in job.images],
-        np.stack,
+        lambda results: np.reshape(results, job.result_shape),
         lambda _, theirs: check(expected, theirs),
     )
 
@@ -124,6 +124,11 @@ def agree_on_pixels(job, ours, theirs):
     )
     ours, theirs = (np.asarray(result)[:, rows][:, :, columns] for result in (ours, theirs))
     np.testing.assert_array_equal(ours, theirs)
+
+
+def within_one_level(ours, theirs):
+    """On bytes, the peers round after each axis or in fixed point."""
+    np.testing.assert_allclose(np.float32(ours), np.float32(theirs), rtol=0, atol=1.01)
 
 
 def forward(shape, size, scale, *, dtype=np.float32, with_opencv=False, **options):
@@ -191,8 +196,6 @@ def very_long_signal(n_in, n_out, scale):
 
 def bytes_to_bytes(shape, size, scale):
     job = Job(draw(shape, scale, np.uint8), size)
-    # The peers round after each axis or in fixed point.
-    check = close(1.5 / 255)
 
     def by_torch():
         import torch
@@ -212,9 +215,11 @@ def bytes_to_bytes(shape, size, scale):
     peers = {
         "PyTorch": by_torch,
         "Pillow": by_pillow,
-        "OpenCV": partial(opencv, job, "area" if job.shrinks else "linear", check),
+        "OpenCV": partial(opencv, job, "area" if job.shrinks else "linear", within_one_level),
     }
-    return Contest(Jitted(lambda x: job.ours(dtype=np.uint8)(x), [job.images]), peers, check)
+    return Contest(
+        Jitted(lambda x: job.ours(dtype=np.uint8)(x), [job.images]), peers, within_one_level
+    )
 
 
 def ordinary_workloads(count=20):
@@ -230,7 +235,7 @@ def ordinary_workloads(count=20):
         shape = (int(rng.integers(1, np.clip(most, 1, 32) + 1)), *map(int, old), channels)
         size = tuple(map(int, new))
         label = f"{' × '.join(map(str, shape))} → {size[0]} × {size[1]}"
-        build = partial(forward, shape, size, with_opencv=True)
+        build = partial(forward, shape, size, with_opencv=channels <= 4)  # the most for its area
         yield Workload("resize, random ordinary sizes", label, build, {}, summarized=True)
 
 

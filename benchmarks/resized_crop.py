@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdist
-from benchmarks.resize import channels_last, draw
+from benchmarks.resize import channels_last, draw, within_one_level
 from benchmarks.workload import Contest, Jitted, Plain, Workload, close
 
 BATCH, SIZE = (64, 512, 512, 3), (224, 224)
@@ -46,8 +46,7 @@ def torch_loop(images, boxes):
             resize(tensor[i : i + 1, :, y0:y1, x0:x1]) for i, (x0, y0, x1, y1) in enumerate(corners)
         ]
 
-    # It rounds to bytes after each axis.
-    return Plain(run, lambda crops: channels_last(np.concatenate(crops)), close(1.5 / 255))
+    return Plain(run, lambda crops: channels_last(np.concatenate(crops)), within_one_level)
 
 
 def random_crops(scale):
