@@ -23,60 +23,61 @@ def random_boxes(rng, count):
 
 def pooled(ratio, wanted, image, boxes, index, cotangent):
     """Return the result, and its gradients in the first `wanted` arguments."""
+    options = {"batch_index": index, "sampling_ratio": ratio}
 
     def pool(image=image, boxes=boxes):
-        return jaxdist.roi_align(
-            image, boxes, (BINS, BINS), batch_index=index, sampling_ratio=ratio
-        )
+        return jaxdist.roi_align(image, boxes, (BINS, BINS), **options)
 
     result, pullback = jax.vjp(pool, *(image, boxes)[:wanted])
     return result, *pullback(cotangent)
 
 
-def torch_pool(ratio, images, boxes, index):
-    """Sample all the boxes of an image in one call, and add each sample to its bin."""
+def torch_grid(boxes, ratios, window):
+    """Return the grid of boxes that share their ratios, within the window `(x0, y0, x1, y1)`."""
     import torch
 
-    corners, sizes = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
-    ratios = torch.ceil(sizes / BINS).long() if ratio is None else torch.full(sizes.shape, ratio)
-    scale, results, order = 2 / torch.tensor(FEATURES[2:0:-1]), [], []
-    for number, image in enumerate(images.unbind()):
-        own = torch.nonzero(index == number)[:, 0]
-        counts = ratios[own].prod(1) * BINS**2
-        box = torch.repeat_interleave(counts)
-        sample = torch.arange(len(box)) - (counts.cumsum(0) - counts)[box]
-        each = ratios[own][box]
-        place = torch.stack([sample % (BINS * each[:, 0]), sample // (BINS * each[:, 0])], 1)
-        points = corners[own][box] + (place + 0.5) * sizes[own][box] / (BINS * each)
-        grid = (points * scale - 1)[None, None]
-        samples = torch.nn.functional.grid_sample(image[None], grid, align_corners=False)[0, :, 0]
-        if ratio is None:
-            bins = (box * BINS + place[:, 1] // each[:, 1]) * BINS + place[:, 0] // each[:, 0]
-            sums = torch.zeros(len(image), len(own) * BINS**2).index_add(1, bins, samples)
-            means = sums.view(len(image), -1, BINS, BINS) / ratios[own].prod(1)[:, None, None]
-        else:
-            samples = samples.view(len(image), -1, BINS * ratio, BINS * ratio)
-            means = torch.nn.functional.avg_pool2d(samples, ratio)
-        results.append(means.transpose(0, 1))
-        order.append(own)
-    return torch.cat(results)[torch.cat(order).argsort()]
+    low, high = (
+        2 * (boxes[:, i : i + 2] - window[:2]) / (window[2:] - window[:2]) - 1 for i in (0, 2)
+    )
+    x, y = (
+        low[:, i, None] + (high - low)[:, i, None] * (np.arange(BINS * n) + 0.5) / (BINS * n)
+        for i, n in enumerate(ratios)
+    )
+    grid = np.stack(np.broadcast_arrays(x[:, None], y[:, :, None]), -1, dtype=np.float32)
+    return torch.from_numpy(grid).flatten(0, 1)[None]
 
 
 def torch_pooled(ratio, wanted, image, boxes, index, cotangent):
+    """One call for each image, or with the adaptive ratio for each box, on a window around it."""
     import torch
+    import torch.nn.functional as F
 
-    index, cotangent = torch.from_numpy(index), torch_layouts(cotangent)[1]
+    if ratio:
+        whole = np.array([0, 0, *FEATURES[2:0:-1]])
+        jobs = [(b, np.flatnonzero(index == b), (ratio, ratio), whole) for b in range(len(image))]
+    else:
+        ratios = np.ceil((boxes[:, 2:] - boxes[:, :2]) / BINS).astype(int).tolist()
+        windows = np.int64(np.concatenate([boxes[:, :2] - 0.5, boxes[:, 2:] + 1.5], 1))
+        windows = np.minimum(windows, FEATURES[2:0:-1] * 2)
+        jobs = list(zip(index, np.arange(len(index))[:, None], ratios, windows, strict=True))
+    grids = [torch_grid(boxes[own], ratios, window) for _, own, ratios, window in jobs]  # untimed
+    cotangent = torch_layouts(cotangent)[1]
 
-    def run(image):
-        inputs = [image.detach(), torch.from_numpy(boxes)]
-        moving = [x.requires_grad_() for x in inputs[:wanted]]
-        result = torch_pool(ratio, *inputs, index)
-        return result, *(torch.autograd.grad(result, moving, cotangent) if wanted else ())
+    def run(images):
+        result, gradient = torch.empty_like(cotangent), torch.zeros_like(images) if wanted else None
+        for (b, own, ratios, (x0, y0, x1, y1)), grid in zip(jobs, grids, strict=True):
+            window = images[b : b + 1, :, y0:y1, x0:x1].requires_grad_(bool(wanted))
+            means = F.avg_pool2d(F.grid_sample(window, grid, align_corners=False), ratios[::-1])
+            means = means.view(-1, len(own), BINS, BINS).transpose(0, 1)
+            result[own] = means.detach()
+            if wanted:
+                gradient[b, :, y0:y1, x0:x1] += torch.autograd.grad(means, window, cotangent[own])[
+                    0
+                ][0]
+        return [result, gradient][: 1 + wanted]
 
-    def as_ours(results):
-        return [from_torch(x) if x.ndim == 4 else x.numpy() for x in results]
-
-    return [Plain(partial(run, x), as_ours) for x in torch_layouts(image)]
+    layouts = torch_layouts(image)
+    return [Plain(partial(run, x), lambda results: [*map(from_torch, results)]) for x in layouts]
 
 
 def arguments(scale):

@@ -18,7 +18,12 @@ Triple = tuple[jax.Array, jax.Array, jax.Array]
 
 _sum = Op(
     "sum_of_products",
-    Lowerings(default.sum_of_products, cpu=cpu.sum_of_products, cuda=cuda.sum_of_products),
+    Lowerings(
+        default.sum_of_products,
+        cpu=cpu.sum_of_products,
+        cuda=cuda.sum_of_products,
+        one_cpu=partial(cpu.sum_of_products, one_device=True),
+    ),
     multiple_results=True,
 )
 

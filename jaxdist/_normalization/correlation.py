@@ -55,11 +55,14 @@ def _transposed(lowering: Function) -> Function:
     return convolve
 
 
-_PROGRAMS = {"default": default.correlate, "cuda": cuda.correlate, "tpu": tpu.correlate}
 _in_plane = LinearOp(
     "correlate",
-    Lowerings(**_PROGRAMS),
-    Lowerings(**{platform: _transposed(fn) for platform, fn in _PROGRAMS.items()}),
+    Lowerings(default.correlate, cuda=cuda.correlate, tpu=tpu.correlate),
+    Lowerings(
+        _transposed(default.correlate),
+        cuda=_transposed(cuda.correlate),
+        tpu=_transposed(tpu.correlate),
+    ),
     shares_first=(True, True),
 )
 

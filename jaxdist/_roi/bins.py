@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdist._warp.default import read
 from jaxdist._warp.taps import Sampling, rounded, taps
 from shape_poly import Dim, dimension_as_value
 
@@ -31,6 +32,7 @@ class Pooling(NamedTuple):
     ratio: int | None
     dtype: np.dtype
     # The result is the derivative in one element of each span, marked by four more that are 0 or 1.
+    # A pixel without weight may have a slope, so this one reads NaN and infinity as 0.
     slope: bool = False
 
 
@@ -52,8 +54,8 @@ class Bins:
         first = 0 if self._ratio else self._last_sample_before(pixels)
 
         def of_sample(span: jax.Array, offset: jax.Array) -> jax.Array:
-            read, weights = self._sample_taps(span, first + offset.reshape(1, 1, 1))
-            return jnp.where(read == pixels[None], weights, 0).sum(0)
+            tapped, weights = self._sample_taps(span, first + offset.reshape(1, 1, 1))
+            return jnp.where(tapped == pixels[None], weights, 0).sum(0)
 
         offsets = jnp.arange(self._ratio or SAMPLES_NEAR_A_PIXEL, dtype=self._span.dtype)
         return self._or_slope(lambda span: jax.vmap(of_sample, (None, 0))(span, offsets).sum(0))
@@ -84,9 +86,9 @@ class Bins:
         # Up to a pixel beyond the last centre, a sample reads the edge. Further out it reads 0.
         counts = (position >= -1) & (position <= self._length.astype(position.dtype))
         counts &= sample < self._samples
-        read = taps(position, self._length, CLAMPED)
+        pixels, weights, *_ = taps(position, self._length, CLAMPED)
         share = jnp.where(counts, 1 / jnp.maximum(self._samples, 1), 0)
-        return read.pixels, read.weights * share[None]
+        return pixels, weights * share[None]
 
     def _spacing(self, span: jax.Array) -> jax.Array:
         size, count = span[None, :, 1:], self._bins * jnp.maximum(self._samples, 1)
@@ -122,6 +124,11 @@ def footprint(index: jax.Array, rows: Pair, columns: Pair, pooling: Pooling) -> 
     weights = y_weights[:, None, :, :, None] * x_weights[None, :, :, None]
     indices, weights = (jax.lax.collapse(z, 0, 2)[..., None] for z in (indices, weights))
     return indices.astype(jnp.uint32), weights
+
+
+def pixels_at(image: jax.Array, indices: jax.Array, pooling: Pooling, dtype: np.dtype) -> jax.Array:
+    pixels = read(image, indices).astype(dtype)
+    return jnp.where(jnp.isfinite(pixels), pixels, 0) if pooling.slope else pixels
 
 
 def _ceil_divide(size: jax.Array, bins: jax.Array) -> jax.Array:

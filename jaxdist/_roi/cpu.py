@@ -9,31 +9,29 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._core.parts import ceil_divide
-from jaxdist._roi.bins import Bins, Pooling, footprint
+from jaxdist._roi.bins import Bins, Pooling, footprint, pixels_at
 from jaxdist._warp.cpu import vectorised_masked_product
 from jaxdist._warp.cpu_splat import NO_ROW
-from jaxdist._warp.default import add_at, read
+from jaxdist._warp.default import add_at
 
 Step = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
-def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
+def pool(
+    image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling, box_by_box: bool
+) -> jax.Array:
     def add(total: jax.Array, indices: jax.Array, weights: jax.Array) -> jax.Array:
-        pixels = (read(image, tap).astype(total.dtype) for tap in indices)
+        pixels = (pixels_at(image, tap, pooling, total.dtype) for tap in indices)
         return reduce(lax.add, map(vectorised_masked_product, weights, pixels), total)
 
-    zeros = jnp.zeros_like(spans, shape=(spans.shape[0], *pooling.shape, image.shape[-1]))
-    return _over_taps(add, zeros, spans, index, pooling, side=4).astype(pooling.dtype)
+    def of_boxes(spans: jax.Array, index: jax.Array, side: int) -> jax.Array:
+        zeros = jnp.zeros_like(spans, shape=(spans.shape[0], *pooling.shape, image.shape[-1]))
+        return _over_taps(add, zeros, spans, index, pooling, side).astype(pooling.dtype)
 
-
-def pool_box_by_box(
-    image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling
-) -> jax.Array:
-    """Return what `pool` does, without a small box taking as many steps as the largest."""
-    if pooling.ratio is not None:
-        return pool(image, spans, index, pooling=pooling)
-    boxes = spans[:, None], index[:, None]
-    return lax.map(lambda box: pool(image, *box, pooling=pooling)[0], boxes)
+    # Together, small boxes take as many steps as the largest, and XLA stores a slope's pixels.
+    if box_by_box and (pooling.ratio is None or pooling.slope):
+        return lax.map(lambda box: of_boxes(*box, side=4)[0], (spans[:, None], index[:, None]))
+    return of_boxes(spans, index, side=2 if pooling.slope else 4)
 
 
 def spread(

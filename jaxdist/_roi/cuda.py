@@ -7,15 +7,15 @@ import jax.numpy as jnp
 
 from jaxdist._core.masking import masked_product
 from jaxdist._roi import default
-from jaxdist._roi.bins import Bins, Pair, Pooling, footprint
-from jaxdist._warp.default import add_at, read
+from jaxdist._roi.bins import Bins, Pair, Pooling, footprint, pixels_at
+from jaxdist._warp.default import add_at
 
 
 def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
     if pooling.ratio is None:
         return default.pool(image, spans, index, pooling=pooling)
     indices, weights = _all_taps(spans, index, pooling, 2 * pooling.ratio)
-    terms = masked_product(weights, read(image, indices).astype(spans.dtype))
+    terms = masked_product(weights, pixels_at(image, indices, pooling, spans.dtype))
     return terms.sum(0).astype(pooling.dtype)
 
 

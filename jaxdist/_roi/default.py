@@ -77,12 +77,12 @@ def _product(
         return jnp.einsum(outer, second, x, precision=precision)
 
     def infinity_from(marked: jax.Array) -> jax.Array:
-        flags = (z.astype(jnp.bfloat16) for z in (first != 0, second != 0, marked))
-        return jnp.where(product(*flags, precision="default") > 0, jnp.inf, 0)
+        a, b, c = (z.astype(jnp.bfloat16) for z in (first != 0, second != 0, marked))
+        return jnp.where(product(a, b, c, "default") > 0, jnp.inf, 0)
 
     x = x.astype(first.dtype)
-    if pooling.slope:  # which is taken of finite images only
-        return product(first, second, x, "highest")
     sums = product(first, second, jnp.where(jnp.isfinite(x), x, 0), "highest")
+    if pooling.slope:
+        return sums
     # No weight is negative, and a NaN counts as both infinities, whose sum it is.
     return sums + infinity_from(~(x < jnp.inf)) - infinity_from(~(x > -jnp.inf))

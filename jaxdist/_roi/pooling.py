@@ -47,9 +47,9 @@ _in_image = _BoxesOp(
     "roi_align",
     Lowerings(
         default.pool,
-        cpu=cpu.pool,
+        cpu=partial(cpu.pool, box_by_box=False),
         cuda=cuda.pool,
-        one_cpu=cpu.pool_box_by_box,
+        one_cpu=partial(cpu.pool, box_by_box=True),
         shape_rule=_like_pooled,
         one_cpu_vmap=cpu.vmap_in_turn,
     ),
@@ -77,13 +77,11 @@ def _pool_jvp(pooling: Pooling, primals: Sequence, tangents: Sequence) -> Any:
         terms.append(pool(image_dot.astype(pooling.dtype), spans, index, pooling))
     if not isinstance(spans_dot, SymbolicZero):
         # A bin depends on four numbers, and its slope in each is a pooling with other weights.
-        # Those may not be zero where its own are, so NaN and infinity are left out.
-        finite = jnp.where(jnp.isfinite(image), image, jnp.zeros_like(image))
         of_slope = pooling._replace(slope=True, dtype=spans.dtype)
 
         def slope(direction: jax.Array) -> jax.Array:
             marked = jnp.concatenate([spans, jnp.zeros_like(spans) + direction[None]], 1)
-            return _in_image(finite, marked, index, pooling=of_slope)
+            return _in_image(image, marked, index, pooling=of_slope)
 
         slopes = lax.map(slope, jnp.eye(4, dtype=spans.dtype))
         terms.append(masked_product(slopes, spans_dot.T[..., None, None, None]).sum(0))

@@ -37,6 +37,12 @@ def test_edge_values(a, weights, expected):
     np.testing.assert_allclose(average(a, weights=weights), expected, rtol=3e-7)
 
 
+@pytest.mark.parametrize("shape", [(2**22,), (2**11 + 5, 2**11), (1031 * 1033,)], ids=str)
+def test_a_long_sum_loses_little_to_rounding(shape):
+    a, weights = np.full(shape, 0.1, np.float32), np.full(shape, 0.7, np.float32)
+    assert float(average(a, weights=weights)) == pytest.approx(0.1, rel=2e-5)
+
+
 def test_float16_sums_do_not_overflow():
     a = np.full((300, 500), 500, np.float16)
     for weights in (None, np.ones_like(a)):

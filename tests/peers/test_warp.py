@@ -1,5 +1,6 @@
-"""grid_sample, affine_grid and the normalisations against a live PyTorch."""
+"""grid_sample, affine_grid and the normalisations against a live PyTorch and OpenCV."""
 
+import cv2
 import jax
 import numpy as np
 import pytest
@@ -51,6 +52,24 @@ def test_affine_grid(shape, align_corners):
     theta = np.random.default_rng(0).standard_normal((1, len(shape), len(shape) + 1), np.float32)
     actual = jaxdist.affine_grid(theta, shape, align_corners=align_corners)
     assert_agrees([actual], [torch_affine_grid(theta, shape, align_corners)], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [2, 3], ids=["warpAffine", "warpPerspective"])
+@pytest.mark.parametrize(
+    ("options", "border"),
+    [
+        ({"fill_value": [0.2, 0.5, 1]}, cv2.BORDER_CONSTANT),
+        ({"padding_mode": "wrap"}, cv2.BORDER_WRAP),
+    ],
+    ids=["fill", "wrap"],
+)
+def test_pixel_units_match_opencv(rows, options, border):
+    matrix = np.float32([[1.13, -0.61, 30.3], [0.57, 1.09, -60.7], [4e-4, -3e-4, 1]])[:rows]
+    image, warp = PHOTO[0, :300, :401], cv2.warpAffine if rows == 2 else cv2.warpPerspective
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    expected = warp(image, matrix, (307, 211), None, flags, border, (0.2, 0.5, 1))
+    grid = jaxdist.affine_grid(matrix, (211, 307), units="pixels")
+    assert_agrees([jaxdist.grid_sample(image, grid, units="pixels", **options)], [expected], 1e-4)
 
 
 @pytest.mark.parametrize("shape", [(9, 9), (3, 7), (1, 1)])

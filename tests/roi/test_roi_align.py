@@ -109,9 +109,12 @@ def test_image_shared_by_a_vmap_has_one_gradient():
 
 @pytest.mark.once
 @pytest.mark.usefixtures("optimized")
-def test_temporaries_of_a_detector_stay_small():
+@pytest.mark.parametrize("ratio", [None, 2])
+def test_temporaries_of_a_detector_stay_small(ratio):
     def total(image, boxes, index):
-        return jnp.square(roi_align(image, boxes, (7, 7), batch_index=index)).sum()
+        return jnp.square(
+            roi_align(image, boxes, (7, 7), batch_index=index, sampling_ratio=ratio)
+        ).sum()
 
     shapes = [((2, 200, 304, 256), np.float32), ((512, 4), np.float32), ((512,), np.int32)]
     lowered = jax.jit(jax.grad(total, (0, 1))).lower(*(jax.ShapeDtypeStruct(*x) for x in shapes))
