@@ -15,8 +15,18 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxdist import _native
+
 Function = Callable[..., Any]
 Vmaps = tuple[tuple[int | None, ...], ...]  # the `in_axes` of each `vmap`, innermost first
+
+
+class Native(NamedTuple):
+    """A lowering that calls a C++ kernel through `_native.call`."""
+
+    run: Function
+    # Whether the kernel has these dtypes and options. The arrays' types include the axes of `vmap`.
+    accepts: Callable[..., bool]
 
 
 class Lowerings(NamedTuple):
@@ -27,9 +37,11 @@ class Lowerings(NamedTuple):
     cuda: Function | None = None
     tpu: Function | None = None
     # Takes the place of `cpu` on one device, outside an export. Only this one may loop over a
-    # batch, which could else be sharded, or call a native kernel, which an export cannot carry.
+    # batch, which could else be sharded.
     one_cpu: Function | None = None
     one_cpu_vmap: Callable[[Function, tuple[int | None, ...]], Function] = jax.vmap
+    # Takes the place of `one_cpu` if the kernels are built. An export could not carry it.
+    native: Native | None = None
     # Traced in place of a long `default` where only the shape and dtype of the result matter.
     shape_rule: Function | None = None
 
@@ -64,7 +76,7 @@ class Op:
         ad.primitive_jvps[primitive] = self._jvp
         mlir.register_lowering(primitive, partial(self._lower, "default"))
         for platform in ("cpu", "cuda", "tpu"):
-            if getattr(lowerings, platform) or (platform == "cpu" and lowerings.one_cpu):
+            if platform == "cpu" or getattr(lowerings, platform):
                 mlir.register_lowering(primitive, partial(self._lower, platform), platform=platform)
 
     def __call__(self, *arrays: jax.Array, **options: Any) -> Any:
@@ -84,8 +96,16 @@ class Op:
         lowerings = self.lowerings
         fn = getattr(lowerings, platform) or lowerings.default
         vmap: Function = jax.vmap
-        if platform == "cpu" and lowerings.one_cpu and _is_for_one_device(context.module_context):
-            fn, vmap = lowerings.one_cpu, lowerings.one_cpu_vmap
+        if platform == "cpu" and _is_for_one_device(context.module_context):
+            native = lowerings.native
+            if (
+                native
+                and _native.instruction_set()
+                and native.accepts(*context.avals_in, **options)
+            ):
+                fn = native.run
+            elif lowerings.one_cpu:
+                fn, vmap = lowerings.one_cpu, lowerings.one_cpu_vmap
         fn = reduce(vmap, vmaps, partial(fn, **options))
         return mlir.lower_fun(fn, self._primitive.multiple_results)(context, *args)
 
