@@ -4,7 +4,6 @@ from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._export.export import export
 from shape_poly._export.spec import parse_spec
-from shape_poly._export.verify import verify
 from shape_poly._proof.verdict import Verdict
 from shape_poly._rules.arrays import broadcast_to, reshape
 from shape_poly._rules.compare import (
@@ -17,11 +16,17 @@ from shape_poly._rules.conv import conv_shape, conv_transpose_shape
 from shape_poly._rules.gather import classify_gather, gather_shape
 from shape_poly._rules.shapes import broadcast_shapes, divide_shape_sizes
 from shape_poly._rules.window import reduce_window_shape
+from shape_poly._serving.contents import Case
+from shape_poly._serving.export_program import export_program
+from shape_poly._serving.program import Program, load
+from shape_poly._serving.verify import verify
 from shape_poly._tracing.dims import Dim, dimension_as_value
 
 __all__ = [
+    "Case",
     "Dim",
     "InconclusiveDimensionOperation",
+    "Program",
     "Verdict",
     "broadcast_shapes",
     "broadcast_to",
@@ -32,7 +37,9 @@ __all__ = [
     "dimension_as_value",
     "divide_shape_sizes",
     "export",
+    "export_program",
     "gather_shape",
+    "load",
     "parse_spec",
     "reduce_window_shape",
     "reshape",

@@ -31,10 +31,21 @@ reduce_window_shape(shape, window_dimensions, window_strides, padding, base_dila
 gather_shape(operand_shape, indices_shape, dimension_numbers, slice_sizes)
 classify_gather(operand_shape, indices_shape, dimension_numbers, slice_sizes)
 export(fn, *specs, constraints=(), platforms=None, vjp_order=0)
+export_program(fn, *specs, constraints=(), platforms=None, vjp_order=0, max_cases=64)
+load(path)
+Program
+Case
 verify(exported, fn, *examples, rtol=0.0001, atol=0.0001)
 Dim
 Verdict
 InconclusiveDimensionOperation
+"""
+
+PROGRAM = """
+accepts(self, *args)
+warm(self, *args)
+padded(self, **buckets)
+save(self, path)
 """
 
 JAXDIST = """
@@ -108,8 +119,13 @@ def without_annotations(function):
 
 @pytest.mark.parametrize(
     ("owner", "listing"),
-    [(shape_poly, SHAPE_POLY), (jaxdist, JAXDIST), (jaxdist.Categorical, CATEGORICAL)],
-    ids=["shape_poly", "jaxdist", "Categorical"],
+    [
+        (shape_poly, SHAPE_POLY),
+        (shape_poly.Program, PROGRAM),
+        (jaxdist, JAXDIST),
+        (jaxdist.Categorical, CATEGORICAL),
+    ],
+    ids=["shape_poly", "Program", "jaxdist", "Categorical"],
 )
 def test_names_and_signatures(owner, listing):
     pinned = dict(re.findall(r"^(\w+)(.*)$", listing.replace("\n    ", " "), re.MULTILINE))
@@ -129,7 +145,7 @@ def test_names_that_are_jaxs_own():
 @pytest.mark.parametrize(
     ("package", "forbidden"),
     [
-        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!conv_geometry )"),
+        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!rules\.conv_geometry )"),
         (shape_poly, r"(from|import) (jax\._src|jaxdist)"),
     ],
     ids=["jaxdist", "shape_poly"],

@@ -91,6 +91,8 @@ def valid_calls():
     yield shape_poly.dimension_as_value, (2,)
     yield shape_poly.broadcast_shapes, ((2, 3),)
     yield shape_poly.export, (jnp.sin, "b, _")
+    yield shape_poly.export_program, (jnp.sin, "b, _")
+    yield shape_poly.load, (Path(__file__).parent / "shapes/serving/stored/version_1.safetensors",)
     yield shape_poly.verify, (shape_poly.export(jnp.sin, None)(ROWS), jnp.sin, ROWS)
 
 
@@ -107,13 +109,15 @@ def assert_works_or_explains(function, args, name, value):
         is_starred = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         bound.arguments[name] = (given,) if is_starred else given
         result = function(*bound.args, **bound.kwargs)
-        if function is shape_poly.export:
+        if function in (shape_poly.export, shape_poly.export_program):
             result(ROWS)
 
     # Tracing spares compiling, but `verify` has to see values.
     run = call if function is shape_poly.verify else partial(jax.eval_shape, call)
     try:
         run(2, 0.5, np.int32([2, 3]))
+    except FileNotFoundError:
+        assert function is shape_poly.load
     except (ValueError, TypeError, AssertionError, shape_poly.InconclusiveDimensionOperation) as e:
         origin = traceback.extract_tb(e.__traceback__)[-1]
         is_ours = {"jaxdist", "shape_poly"} & set(Path(origin.filename).parts[-3:-1])
@@ -126,7 +130,8 @@ def assert_works_or_explains(function, args, name, value):
 def test_every_public_function_is_tried():
     tried = {function.__name__ for function, _ in CALLS}
     jaxs_own = {"digamma", "gammaln", "erf", "erfinv", "InconclusiveDimensionOperation"}
-    assert {*jaxdist.__all__, *shape_poly.__all__} - tried == jaxs_own | {"Dim", "Verdict"}
+    made_by_us = {"Case", "Dim", "Program", "Verdict"}
+    assert {*jaxdist.__all__, *shape_poly.__all__} - tried == jaxs_own | made_by_us
 
 
 @pytest.mark.parametrize(("function", "args"), CALLS, ids=[call[0].__name__ for call in CALLS])

@@ -3,6 +3,7 @@
 A tree is an int, a variable's name, or `(operator, *operands)`.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -35,6 +36,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **RELATIONS,
 }
 FUNCTIONS = ("floordiv", "mod", "max", "min")
+OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+MAX_SIZE = 2**31 - 1  # An exported program holds its sizes in int32.
 
 
 class TooComplexError(ValueError):
@@ -58,6 +62,24 @@ def holds(claim: Claim, sizes: Sizes) -> bool:
         return False
 
 
+def opposite(comparison: Claim) -> Claim:
+    relation, a, b = comparison
+    return (OPPOSITES[relation], a, b)
+
+
+def difference(a: Tree, b: Tree) -> Tree:
+    return ("+", a, ("*", -1, b))
+
+
+def substitute(tree: Tree, replacements: Mapping[Any, Tree]) -> Tree:
+    """`tree` with each of the given subtrees replaced, outermost first."""
+    if tree in replacements:
+        return replacements[tree]
+    if isinstance(tree, tuple):
+        return (tree[0], *(substitute(operand, replacements) for operand in tree[1:]))
+    return tree
+
+
 def subtrees(*trees: Tree) -> Iterator[Tree]:
     pending = list(trees)
     while pending:
@@ -73,7 +95,22 @@ def nodes(tree: Tree) -> Iterator[tuple[Any, ...]]:
 
 
 def variables(*trees: Tree) -> tuple[str, ...]:
-    return tuple(sorted({tree for tree in subtrees(*trees) if isinstance(tree, str)}))
+    return tuple(sorted({name for tree in trees for name in _names(tree)}))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(tree: Tree) -> frozenset[str]:
+    return frozenset(part for part in subtrees(tree) if isinstance(part, str))
+
+
+def bearing_on(tree: Tree, claims: Claims) -> Claims:
+    """The claims that share a variable with `tree`, directly or through each other."""
+    names = _names(tree)
+    while True:
+        linked = tuple(claim for claim in claims if names & _names(claim))
+        if names >= (reached := names.union(*map(_names, linked))):
+            return linked
+        names = reached
 
 
 def has_remainder(tree: Tree) -> bool:
@@ -106,8 +143,11 @@ def show(tree: Tree) -> str:
             return f"{show(a)} {relation} {show(b)}"
         case ("+", *terms):
             return " + ".join(map(show, terms)).replace("+ -", "- ")
-        case ("*", -1, factor):
-            return f"-{_bracketed(factor)}"
+        case ("*", -1, *factors):
+            return "-" + "*".join(map(_bracketed, factors))
+        case ("^", base, int(exponent)):
+            is_bare = isinstance(base, str) or (isinstance(base, tuple) and base[0] in FUNCTIONS)
+            return f"{show(base)}**{exponent}" if is_bare else f"({show(base)})**{exponent}"
         case (symbol, *operands):
             return symbol.join(map(_bracketed, operands))
     return str(tree)

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from typing import TypeAlias
 
-from shape_poly._algebra.expression import Claims, TooComplexError, Tree
+from shape_poly._algebra.expression import Claims, TooComplexError, Tree, nodes, variables
 
 Monomial: TypeAlias = tuple[Tree, ...]
 Polynomial: TypeAlias = dict[Monomial, int]
@@ -23,6 +23,14 @@ MAX_TERMS = 1024
 def normalize(tree: Tree, given: Claims = ()) -> Tree:
     """A tree that equals `tree` wherever that is defined and `given` holds; an int if constant."""
     return _tree(_expand(tree, _congruences(given)))
+
+
+def primitive_part(tree: Tree, given: Claims = ()) -> tuple[int, Tree]:
+    """`(k, part)` such that `tree` is a constant plus or minus `k * part`, with the largest `k`."""
+    terms = {m: c for m, c in _expand(tree, _congruences(given)).items() if m}
+    k = math.gcd(*terms.values())
+    sign = -1 if terms and terms[min(terms, key=str)] < 0 else 1
+    return k, _tree({m: sign * c // k for m, c in terms.items()})
 
 
 def _congruences(given: Claims) -> Congruences:
@@ -54,6 +62,9 @@ def _expand(tree: Tree, known: Congruences) -> Polynomial:
     if operator == "floordiv":
         return _divide(parts[0], parts[1], known)
     if operator == "mod":
+        if any(node[0] == "mod" and variables(node[2]) for node in nodes(operands[1])):
+            # Each remainder by such a remainder would double the length.
+            return {(("mod", *map(_tree, parts)),): 1}
         quotient = _divide(parts[0], parts[1], known)
         return _add(parts[0], _multiply(_constant(-1), parts[1], quotient))
     return {((operator, *sorted(map(_tree, parts), key=str)),): 1}

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import reprlib
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -11,20 +12,21 @@ from jax.errors import InconclusiveDimensionOperation
 from jax.export import SymbolicScope
 
 from shape_poly._algebra.expression import (
+    MAX_SIZE,
     Claim,
     Claims,
     TooComplexError,
     Tree,
     nodes,
+    show,
     subtrees,
     variables,
 )
 from shape_poly._algebra.normal import normalize
 from shape_poly._algebra.parser import parse_claim
 from shape_poly._proof.clamps import extremum
-from shape_poly._proof.prove import satisfiable
-from shape_poly._tracing.dims import Dim, constraints_of, dim_of, tree_of
-from shape_poly._tracing.hooks import build
+from shape_poly._proof.prove import proves, satisfiable
+from shape_poly._tracing.dims import Dim, build, constraints_of, dim_of, tree_of
 
 MAX_LENGTH = 4096  # characters in a spec or a constraint
 MAX_CONSTRAINTS = 256
@@ -75,6 +77,30 @@ def parse_constraints(constraints: Iterable[str]) -> Claims:
     if not satisfiable(tuple(claims)):
         raise ValueError(f"No sizes satisfy the constraints {texts}; each variable is at least 1.")
     return tuple(claims)
+
+
+def check_for_export(claims: Claims) -> Claims:
+    """`claims` less the bounds that every size of an exported program keeps."""
+    for claim in claims:
+        match claim:
+            case (">=", str(name), 0) | ("<=", 0, str(name)) | (">", str(name), -1):
+                warnings.warn(
+                    f"The constraint `{show(claim)}` changes nothing, since a variable is at least "
+                    f"1. To admit an empty axis, give it the spec '{name} - 1'.",
+                    stacklevel=4,
+                )
+    fitting = tuple(("<=", name, MAX_SIZE) for name in variables(*claims))
+    if not satisfiable((*claims, *fitting)):
+        raise ValueError(
+            f"No sizes up to {MAX_SIZE} satisfy the constraints {[*map(show, claims)]}, and an "
+            "exported program takes no larger ones."
+        )
+    return tuple(c for c in claims if max(_constants(c)) < MAX_SIZE or not proves(c, fitting))
+
+
+def _constants(claim: Claim) -> list[int]:
+    values = (normalize(side) for side in claim[1:])
+    return [0, *(abs(part) for part in subtrees(*values) if isinstance(part, int))]
 
 
 def make_scope(kind: type[Scope], claims: Claims) -> Scope:

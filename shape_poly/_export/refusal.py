@@ -1,152 +1,240 @@
-"""Turns a failed export into an error that says where, at which sizes, and what repairs it."""
+"""Says why a function does not export as one program: where, at which sizes, and what helps."""
 
+import collections
+import itertools
 import linecache
-from collections.abc import Callable, Iterator
-from typing import Any
+import sysconfig
+from collections.abc import Callable, Sequence
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._algebra.expression import (
-    Claim,
     Claims,
+    Sizes,
     TooComplexError,
-    has_remainder,
+    bearing_on,
+    holds,
+    opposite,
+    show,
     show_sizes,
     variables,
 )
+from shape_poly._export.attempts import Follower, Outcome, summary
+from shape_poly._export.cases import outcomes
 from shape_poly._export.constraints import spell
-from shape_poly._export.failure import Failure, is_routine
-from shape_poly._proof.prove import satisfiable, smallest, status
-from shape_poly._proof.repair import repair, without_implied
-from shape_poly._tracing.dims import SymbolicDim
-from shape_poly._tracing.frames import Line, traced_line
-from shape_poly._tracing.scope import Doubt
+from shape_poly._export.request import Request
+from shape_poly._proof.prove import has_few_values, smallest
+from shape_poly._proof.simplify import as_constraints, shortest
+from shape_poly._tracing import frames
+from shape_poly._tracing.frames import Line
+from shape_poly._tracing.scope import Condition
 
-MAX_TRIALS = 24  # further exports, in search of a repair
+MAX_TRIALS = 4  # further exports, to try a hint
+MAX_OUTCOMES = 8  # in search of sizes at which a function runs
 
 
-def explain(
-    failure: Failure,
-    attempt: Callable[[Claims], Any],
-    given: Claims,
-    example: Claims,
-    traces_at_example: Callable[[], bool],
+class NeedsIntegerError(InconclusiveDimensionOperation, TypeError, IndexError):
+    """A size is used as a Python int. Without us that would raise one of these three."""
+
+
+def splits(outcome: Outcome) -> list[Condition]:
+    """The conditions that keep an outcome from being the one program that `export` returns."""
+    return [condition for condition in outcome.conditions if condition.kind != "divisor"]
+
+
+def refuse_one_program(
+    follower: Follower, outcome: Outcome, attempt: Callable[[Claims], Outcome]
 ) -> Exception:
-    """The error to raise.
-
-    Args:
-        failure: How the export failed under the constraints `given`.
-        attempt: Exports under other constraints, and returns a `Failure` if that fails.
-        given: The user's constraints.
-        example: Equations that give the example's sizes.
-        traces_at_example: Whether the function can be traced with those sizes fixed.
-    """
-    error = failure.error
-    summary = str(error).partition("\n")[0] or repr(error)
-    if advice := _advice(summary):
-        kinds = (IndexError, InconclusiveDimensionOperation)
-        kind = next((kind for kind in kinds if isinstance(error, kind)), TypeError)
-        return _report(kind, failure, summary, advice)
-    if (hidden := _hidden_branch(error)) and traces_at_example():
-        return _report(InconclusiveDimensionOperation, failure, hidden)
-    trials = iter(range(MAX_TRIALS))
-
-    def search(failure: Failure, added: Claims) -> tuple[Doubt, Claim, Claims] | None:
-        """A cause of `failure`, and all the constraints with which the export then succeeds."""
-        for doubt, claim, more in _repairs(failure, (*given, *added), example):
-            if next(trials, None) is None:
-                break
-            extended = without_implied((*added, *more), given)
-            outcome = attempt((*given, *extended))
-            if not isinstance(outcome, Failure):
-                return doubt, claim, extended
-            if is_routine(doubt) and outcome.line == failure.line:
-                continue
-            if found := search(outcome, extended):
-                return doubt, claim, found[2]
-        return None
-
-    if found := search(failure, ()):
-        doubt, claim, added = found
-        texts = [spell(constraint) for constraint in added]
-        remedy = f"It exports with {'the further ' if given else ''}constraints={texts}."
-    elif failure.suspects and isinstance(error, InconclusiveDimensionOperation):
-        doubt = failure.suspects[0]
-        claim = doubt.claims[0]
-        remedy = "No constraint was found that repairs it."
-    elif isinstance(error, TooComplexError):
-        remedy = "Constraints under which each window and slice fits keep the sizes short."
-        return _report(InconclusiveDimensionOperation, failure, summary, remedy)
+    """The error of `export`. `attempt` exports under other constraints."""
+    request = follower.request
+    if outcome.status == "raises":
+        return _example_raises(follower, outcome)
+    integers = tuple(c for c in outcome.conditions if c.kind in ("integer", "fixed"))
+    if outcome.status == "unexportable" or integers:
+        return unexportable(request, outcome._replace(culprits=outcome.culprits or integers))
+    first = splits(outcome)[0]
+    remedies = []
+    if first.callee in ("max", "min"):
+        remedies.append(
+            f"Write `jax.core.{first.callee}_dim` for `{first.callee}`: it needs no constraint."
+        )
+    remedies.append("`export_program` takes it as it is, with a case for each answer.")
+    if (hint := _tried_hint(request, outcome, attempt)) is None:
+        remedies.append("No constraint was found that repairs it.")
     else:
-        return error  # No size is to blame.
-    where = _where_it_fails(claim, doubt, given)
-    return _report(InconclusiveDimensionOperation, failure, doubt.reason or summary, where, remedy)
+        if has_few_values(request.names, (*request.given, *hint), 1):
+            remedies.append("The constraints that one program needs leave one size only.")
+        further = "the further " if request.given else ""
+        remedies.append(f"It exports with {further}constraints={[*map(spell, hint)]}.")
+    where = _other_sizes(follower, outcome, first)
+    return InconclusiveDimensionOperation(_report(first.lines, first.reason, where, *remedies))
 
 
-def _repairs(
-    failure: Failure, given: Claims, example: Claims
-) -> Iterator[tuple[Doubt, Claim, Claims]]:
-    def preference(option: tuple[Claim, Claims]) -> tuple[bool, bool]:
-        """Plain multiples before other remainders, then the branch that the example takes."""
-        is_uneven = any(has_remainder(c) and not spell(c).endswith(" 0") for c in option[1])
-        return is_uneven, not satisfiable((option[0], *example))
+def _tried_hint(
+    request: Request, outcome: Outcome, attempt: Callable[[Claims], Outcome]
+) -> Claims | None:
+    hint: Claims = ()
+    for _ in range(MAX_TRIALS):
+        claims = (*hint, *(condition.claim for condition in splits(outcome)))
+        hint = as_constraints(claims, request.given, request.example)
+        try:
+            outcome = attempt((*request.given, *hint))
+        except ValueError:  # JAX cannot take it as a constraint.
+            return None
+        if outcome.status != "exported":
+            return None
+        if not splits(outcome):
+            return hint
+    return None
 
-    for doubt in failure.suspects:
-        options = [(c, added) for c in doubt.claims if (added := repair(c, given, example))]
-        for claim, added in sorted(options, key=preference):
-            yield doubt, claim, added
 
-
-def _where_it_fails(claim: Claim, doubt: Doubt, given: Claims) -> str:
-    failing = None
-    if claim[0] == "==" and not doubt.reason:  # A size of 1 might broadcast, and so not fail.
-        sides = [(">", side, 1) for side in claim[1:] if variables(side)]
-        failing = smallest(("not", claim), (*sides, *given))
-    failing = failing or smallest(("not", claim), given)
-    if failing is None or status(claim, given) == "unknown":
+def _other_sizes(follower: Follower, outcome: Outcome, condition: Condition) -> str:
+    request, wish = follower.request, opposite(condition.claim)
+    earlier = outcome.claims[: outcome.conditions.index(condition)]
+    given = bearing_on(wish, (*request.given, *earlier, *request.valid_shapes()))
+    if (least := smallest(wish, given)) is None:
         return "The solver reached its limit before it could prove or refute this."
-    return f"It fails at {show_sizes(failing)}."
+    # A size of 1 might broadcast, and so not fail.
+    above_one = smallest(wish, (*((">", name, 1) for name in least), *given))
+    roomy = smallest(wish, (*((">=", name, outcome.sizes[name]) for name in least), *given))
+    for sizes in filter(None, dict.fromkeys(map(_items, (least, above_one, roomy)))):
+        if follower.own_error({**outcome.sizes, **dict(sizes)}):
+            return f"It fails at {show_sizes(dict(sizes))}."
+    return f"It takes another path at {show_sizes(least)}."
 
 
-def _heading(line: Line | None) -> str:
-    if line is None:
-        return "Cannot export for every size."
-    source = linecache.getline(line.file, line.number).strip()
-    place = f"Cannot export for every size: {line.file}:{line.number}, in {line.function}"
-    return f"{place}\n    {source}" if source else place
+def _items(sizes: Sizes | None) -> tuple[tuple[str, int], ...]:
+    return tuple((sizes or {}).items())
 
 
-def _hidden_branch(error: Exception) -> str | None:
-    """The cause and the remedy, where Python wanted a size's value without comparing it."""
-    if isinstance(error, KeyError) and SymbolicDim in map(type, jax.tree.leaves(error.args)):
-        return f"The symbolic key `{error}` is looked up in a dict. Compare it with `==` instead."
+def _example_raises(follower: Follower, outcome: Outcome) -> Exception:
+    """The function's own error; or, if it runs at other sizes, an error that names some."""
+    assert outcome.error is not None
+    others = itertools.islice(outcomes(follower, outcome), MAX_OUTCOMES)
+    if (working := next((o for o in others if o.status != "raises"), None)) is None:
+        return outcome.error
+    error = InconclusiveDimensionOperation(
+        _report(
+            frames.failing_lines(outcome.error),
+            summary(outcome.error),
+            f"It fails at {show_sizes(outcome.sizes)}. That is so under `jit` too, so give an "
+            f"example of sizes at which it runs, such as {show_sizes(working.sizes)}.",
+        )
+    )
+    error.__cause__ = outcome.error
+    return error
+
+
+def unexportable(request: Request, outcome: Outcome) -> Exception:
+    """The error for an example that runs, but that no symbolic size gets through."""
+    if not outcome.culprits:
+        assert outcome.error is not None
+        return outcome.error
+    first = outcome.culprits[0]
+    names = variables(*(condition.claim for condition in outcome.culprits))
+    width = max(1, min(8, int(request.options.max_cases ** (1 / len(names)) + 1e-9)))
+    bounds = []
+    for name in names:
+        low = max(1, outcome.sizes[name] - width // 2)
+        bounds += [f"{name} >= {low}"] * (low > 1) + [f"{name} <= {low + width - 1}"]
+    bounded = (
+        f"Or fix {' and '.join(names)} in the spec. Or leave at most {request.options.max_cases} "
+        f"values, of which `export_program` makes a case each: constraints={bounds}."
+    )
+    error = NeedsIntegerError(_report(first.lines, *_cause(first, outcome.error), bounded))
+    error.__cause__ = outcome.error
+    return error
+
+
+def _cause(condition: Condition, error: Exception | None) -> tuple[str, str]:
+    """Why a size must be an integer, and how to write the function so that it need not."""
+    if isinstance(error, TooComplexError):
+        return condition.reason, "Constraints under which each window and slice fits keep it short."
+    function = frames.library_function(condition.lines)
+    if function and not isinstance(error, jax.errors.JAXTypeError):
+        return (
+            f"`{function}` is at fault: it cannot take the symbolic size "
+            f"`{show(condition.claim[1])}`. {condition.reason}",
+            "Pad that axis to a fixed size before the call, if the result allows it.",
+        )
+    source = _source(frames.users_lines(condition.lines)[-1:])
     if isinstance(error, jax.errors.JAXTypeError):
         return (
             "A size that meets `/`, a float or an array becomes a traced value, which Python "
-            "cannot branch on or convert. Keep to integers: `h > w` for `h / w > 1`, `h // 2` for "
-            "`int(h * 0.5)`, and `(h + 1) // 2` for `math.ceil(h / 2)`."
+            "cannot branch on or convert.",
+            "Keep to integers: `h > w` for `h / w > 1`, `h // 2` for `int(h * 0.5)`, and "
+            "`(h + 1) // 2` for `math.ceil(h / 2)`.",
         )
-    return None
-
-
-def _advice(text: str) -> str | None:
-    """What to do about an error that comes from using a symbolic size as a Python integer."""
-    if text.startswith(("slice indices must be integers", "only integers, slices")):
+    if isinstance(error, KeyError):
         return (
-            "A NumPy array or a list cannot be sliced or indexed by a symbolic size. "
-            "Convert it first: `jnp.asarray(table)[:n]`."
+            f"The symbolic key `{error}` is looked up in a dict.",
+            "Compare it with `==` instead.",
         )
-    if SymbolicDim.__name__ in text or "requires a constant" in text:
-        return (
-            "A symbolic size is not a Python integer. Use `x.shape[0]` for `len(x)`, `jnp` for "
-            "`np` and `math`, and `lax.scan` or `lax.fori_loop` for a loop over `range`."
-        )
-    return None
+    if condition.kind == "fixed":
+        return condition.reason, "Write that line without a Python integer for the size."
+    advice = (
+        "Use `x.shape[0]` for `len(x)`, `jnp` for `np` and `math`, and `lax.scan` or "
+        "`lax.fori_loop` for a loop over `range`."
+    )
+    if condition.callee is None and "[" in source:
+        advice += " Convert a NumPy array or a list before indexing it: `jnp.asarray(table)[:n]`."
+    if condition.callee is None and " in " in source:
+        advice += " Look a size up in a tuple, not in a set or a dict."
+    return condition.reason, advice
 
 
-def _report(kind: type[Exception], failure: Failure, *lines: str) -> Exception:
-    heading = _heading(failure.line or traced_line(failure.error))
-    report = kind("\n".join([heading, *lines]))
-    report.__cause__ = failure.error if failure.error.__traceback__ else None
-    return report
+def too_many_cases(request: Request, found: Sequence[Outcome]) -> Exception:
+    """The error for a function that has more than `max_cases` cases, of which these are some."""
+    conditions = {condition for outcome in found for condition in outcome.conditions}
+    places = collections.Counter(_place(condition.lines) for condition in conditions)
+    hint = as_constraints(found[0].claims, request.given, found[0].sizes)
+    lines = [f"  {place}" for place, _ in sorted(places.items(), key=lambda p: (-p[1], p[0]))[:8]]
+    return InconclusiveDimensionOperation(
+        "\n".join([
+            f"The function has more than max_cases={request.options.max_cases} cases. "
+            "These lines split it:",
+            *lines,
+            "Raise `max_cases`, or narrow the sizes. The example's case is the only one with "
+            f"{'the further ' if request.given else ''}constraints={[*map(spell, hint)]}.",
+        ])
+    )  # fmt: skip
+
+
+def given_up(request: Request, outcome: Outcome) -> str:
+    """A warning's sentence on sizes at which the function runs, but cannot be exported."""
+    is_witness = all(holds(claim, outcome.sizes) for claim in outcome.claims)
+    claims = (
+        shortest(outcome.claims, request.given, outcome.sizes) if is_witness else outcome.claims
+    )
+    if outcome.culprits:
+        cause, lines = _cause(outcome.culprits[0], outcome.error)[0], outcome.culprits[0].lines
+    else:
+        assert outcome.error is not None
+        cause, lines = summary(outcome.error), frames.failing_lines(outcome.error)
+    return f"Where {' and '.join(map(show, claims))}: {cause} ({_place(lines)})"
+
+
+def _report(lines: Sequence[Line], *sentences: str) -> str:
+    users = frames.users_lines(lines)
+    shown = users[-1:] or lines[:1]
+    installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+    own = [line for line in users if not line.file.startswith(installed)][-1:]
+    heading = [
+        f"Cannot export for every size: {_place(lines)}"
+        if shown
+        else "Cannot export for every size."
+    ]
+    heading += [f"    {source}"] if (source := _source(shown)) else []
+    if own and own != shown:
+        heading += [f"It is called from {_place(own)}", f"    {_source(own)}"]
+    return "\n".join([*heading, *sentences])
+
+
+def _place(lines: Sequence[Line]) -> str:
+    shown = frames.users_lines(lines)[-1:] or lines[:1]
+    return "".join(f"{line.file}:{line.number}, in {line.function}" for line in shown) or "in JAX"
+
+
+def _source(lines: Sequence[Line]) -> str:
+    return "".join(linecache.getline(line.file, line.number).strip() for line in lines)

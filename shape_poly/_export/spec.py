@@ -1,6 +1,7 @@
 """Shapes written as text."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jax.export import SymbolicScope
 
@@ -77,6 +78,12 @@ def read_spec(
                 shape.append(size)
     scope_of(*shape)
     return tuple(shape), tuple(equations)
+
+
+def spec_sizes(spec: str, shape: Sequence[Dim]) -> tuple[Any, ...]:
+    """A valid spec's sizes as the user wrote them, with those of `shape` for `_` and `...`."""
+    trees = _align(parse_list(spec), tuple(shape))
+    return tuple(size if tree == "_" else tree for tree, size in zip(trees, shape, strict=True))
 
 
 def _with_gaps(shape: Sequence[Dim | None]) -> tuple[Dim | None, ...]:

@@ -3,28 +3,33 @@
 import contextlib
 import functools
 import itertools
+import math
 import random
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from shape_poly._algebra.expression import (
+    MAX_SIZE,
     RELATIONS,
     Claim,
     Claims,
     Sizes,
     TooComplexError,
+    Tree,
+    difference,
+    evaluate,
     holds,
     period,
     subtrees,
     variables,
 )
 from shape_poly._algebra.normal import normalize
-from shape_poly._proof.bounds import bounds
+from shape_poly._proof.bounds import bounds, interval
 from shape_poly._proof.solver import solve
 
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
 
 ANY: Claim = ("==", 0, 0)
-LARGEST = 2**24  # stands for "large enough"; no bound or modulus beyond it is suggested
 MAX_CASES = 256  # combinations of remainders
 
 
@@ -41,7 +46,7 @@ def status(claim: Claim, given: Claims) -> Status:
 
 def proves(claim: Claim, given: Claims) -> bool:
     """`status(claim, given) == "always"`, for half the work when it is not."""
-    return _possible(("not", claim), given) is False
+    return claim in given or _possible(("not", claim), given) is False
 
 
 def satisfiable(claims: Claims) -> bool:
@@ -67,10 +72,27 @@ def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
     return dict(best)
 
 
-def samples(given: Claims) -> list[dict[str, int]]:
-    """Four sets of allowed sizes for the constrained variables; none if the solver finds none."""
-    found = _probes(variables(*given), given) or [smallest(ANY, given)]
-    return [dict(sizes) for sizes in [*found] * 4 if sizes is not None][:4]
+def some_sizes(claim: Claim, given: Claims) -> Sizes | None:
+    """Any sizes at which `claim` and `given` hold, if some are found."""
+    found = _witness(claim, given)
+    return None if found == "unknown" else found
+
+
+def has_few_values(sizes: tuple[Tree, ...], given: Claims, limit: int) -> bool:
+    """Whether it is proved that `sizes` take at most `limit` combinations of values."""
+    spans = [interval(size, given) for size in sizes]
+    if all(high - low < limit for low, high in spans):
+        if math.prod(high - low + 1 for low, high in spans) <= limit:
+            return True
+    elif not all(proves(("<=", size, MAX_SIZE), given) for size in sizes):
+        return False
+    unseen: list[Claim] = [("==", size, size) for size in sizes]
+    for _ in range(limit + 1):
+        found = _witness(("and", *unseen), given)
+        if found is None or found == "unknown":
+            return found is None
+        unseen.append(("or", *(("!=", size, evaluate(size, found)) for size in sizes)))
+    return False
 
 
 def _possible(claim: Claim, given: Claims) -> bool | None:
@@ -107,13 +129,22 @@ def _by_algebra(claim: Claim, given: Claims) -> bool | None:
         case ("not", inner):
             truth = _by_algebra(inner, given)
             return None if truth is None else not truth
+        case ("or", *options):
+            return True if any(_by_algebra(option, given) for option in options) else None
         case (relation, a, b) if relation in RELATIONS:
             with contextlib.suppress(TooComplexError):
-                low, high = bounds(normalize(("+", a, ("*", -1, b)), given), given)
-                gaps = (low, high, 0) if low < 0 < high else (low, high)
-                truths = {RELATIONS[relation](gap, 0) for gap in gaps}
-                return truths.pop() if len(truths) == 1 else None
+                for low, high in _enclosures(difference(a, b), given):
+                    gaps = (low, high, 0) if low < 0 < high else (low, high)
+                    if len(truths := {RELATIONS[relation](gap, 0) for gap in gaps}) == 1:
+                        return truths.pop()
     return None
+
+
+def _enclosures(size: Tree, given: Claims) -> Iterator[tuple[float, float]]:
+    yield interval(size, given)
+    normal = normalize(size, given)
+    yield bounds(normal, given)
+    yield interval(normal, given)
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from jax.errors import InconclusiveDimensionOperation
 
-from shape_poly._algebra.expression import RELATIONS, Claim, Claims, TooComplexError, show_sizes
+from shape_poly._algebra.expression import (
+    RELATIONS,
+    Claim,
+    Claims,
+    TooComplexError,
+    opposite,
+    show_sizes,
+)
 from shape_poly._proof.prove import proves, smallest, status
 from shape_poly._proof.verdict import Verdict
+from shape_poly._tracing import frames
 from shape_poly._tracing.dims import Dim, as_dim, as_shape, constraints_of, scope_of, tree_of
 from shape_poly._tracing.scope import ExportScope
 
@@ -42,7 +50,11 @@ def decide(a: Dim, relation: str, b: Dim) -> Verdict:
         claim, given = _question(a, relation, b)
     except TooComplexError:
         return Verdict("unknown")
-    return Verdict(status(claim, given), smallest(("not", claim), given))
+    verdict = Verdict(status(claim, given), smallest(("not", claim), given))
+    if verdict.status in ("sometimes", "unknown") and (scope := _running_export(a, b)):
+        for answer in (opposite(claim), claim):  # The caller may be about to raise over either.
+            scope.doubt(answer, frames.asker())
+    return verdict
 
 
 def always(a: Dim, relation: str, b: Dim) -> bool:
@@ -50,14 +62,20 @@ def always(a: Dim, relation: str, b: Dim) -> bool:
     if isinstance(a, int) and isinstance(b, int):
         return RELATIONS[relation](a, b)
     try:
-        return proves(*_question(a, relation, b))
+        claim, given = _question(a, relation, b)
+        if scope := _running_export(a, b):
+            return scope.proves(claim) or scope.doubt(claim, frames.asker())
+        return proves(claim, given)
     except TooComplexError:
         return False
 
 
 def require(a: Dim, relation: str, b: Dim, complaint: str) -> None:
     """Raises `ValueError(complaint)`, with failing sizes, unless the comparison always holds."""
-    if not always(a, relation, b):
+    if scope := _running_export(a, b):
+        if not scope.ask((relation, tree_of(a), tree_of(b)), complaint):
+            raise ValueError(complaint)
+    elif not always(a, relation, b):
         verdict = decide(a, relation, b)
         error = ValueError if verdict.status == "never" else SizeDependentError
         raise error(complaint + failure_note(verdict))
@@ -71,11 +89,12 @@ def failure_note(verdict: Verdict) -> str:
 
 
 def _question(a: Dim, relation: str, b: Dim) -> tuple[Claim, Claims]:
+    return (relation, tree_of(a), tree_of(b)), constraints_of(scope_of(a, b))
+
+
+def _running_export(a: Dim, b: Dim) -> ExportScope | None:
     scope = scope_of(a, b)
-    claim = (relation, tree_of(a), tree_of(b))
-    if isinstance(scope, ExportScope):
-        scope.note(claim, ("not", claim))  # The caller may be about to raise over either answer.
-    return claim, constraints_of(scope)
+    return scope if isinstance(scope, ExportScope) and scope.is_tracing else None
 
 
 def symbolic_equal_dim(a: Dim, b: Dim) -> bool:

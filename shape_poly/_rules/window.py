@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import jax
 
-from shape_poly._proof.clamps import without_idle_clamps
+from shape_poly._proof.clamps import without_redundant_clamps
 from shape_poly._rules.compare import always, require
 from shape_poly._rules.shapes import as_array_shape, floor_divide
 from shape_poly._tracing.dims import (
@@ -120,5 +120,5 @@ def _clamp(size: Dim) -> Dim:
     if always(size, ">=", 0):
         return size
     scope, tree = scope_of(size), tree_of(size)
-    shorter = without_idle_clamps("max", tree, 0, constraints_of(scope))
+    shorter = without_redundant_clamps("max", tree, 0, constraints_of(scope))
     return jax.core.max_dim(size, 0) if shorter == tree else _clamp(dim_of(shorter, scope))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.export import SymbolicScope, is_symbolic_dim, symbolic_shape
 
 from shape_poly._algebra.expression import (
+    FUNCTIONS,
     OPERATORS,
     Claims,
     TooComplexError,
@@ -70,9 +71,15 @@ def scope_of(*dims: Dim) -> SymbolicScope | None:
     return symbolic[0].scope if symbolic else None
 
 
-@functools.lru_cache(maxsize=64)
 def constraints_of(scope: SymbolicScope | None) -> Claims:
-    """A scope's constraints, which JAX makes public only by printing them."""
+    """All that is known of a scope's variables. Under export that grows as the trace goes on."""
+    facts = getattr(scope, "facts", None)
+    return _printed_constraints(scope) if facts is None else facts
+
+
+@functools.lru_cache(maxsize=64)
+def _printed_constraints(scope: SymbolicScope | None) -> Claims:
+    """JAX makes a scope's constraints public only by printing them."""
     lines = str(scope).partition(" with constraints:")[2].split("\n  ")
     return tuple(parse_claim(line) for line in lines if line.strip())
 
@@ -89,6 +96,33 @@ def dim_of(tree: Tree, scope: SymbolicScope | None, **operators: Callable[[Dim, 
     values = {name: _variable(name, scope) for name in variables(tree)}
     extrema = {"max": jax.core.max_dim, "min": jax.core.min_dim}
     return evaluate(tree, values, OPERATORS | extrema | operators)
+
+
+@functools.lru_cache(maxsize=1024)
+def build(tree: Tree, scope: SymbolicScope) -> Dim:
+    """The dimension with just this spelling, made without JAX's reasoning about it."""
+    return dim_of(tree, scope, **literal_functions(scope))
+
+
+def literal_functions(scope: SymbolicScope) -> dict[str, Callable[[Dim, Dim], Dim]]:
+    """Division, `max` and `min` that simplify nothing but integers."""
+    if "_from_operation" not in vars(SymbolicDim):
+        raise UnsupportedJaxError("has moved _from_operation")
+
+    def apply(name: str, a: Dim, b: Dim) -> Dim:
+        if is_symbolic_dim(a) or is_symbolic_dim(b):
+            return SymbolicDim._from_operation(name, a, b, scope=scope)
+        return OPERATORS[name](a, b)
+
+    return {name: functools.partial(apply, name) for name in FUNCTIONS}
+
+
+class UnsupportedJaxError(RuntimeError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"shape_poly does not work with JAX {jax.__version__}, which {fault}. "
+            "Upgrade jaxdist, or use an earlier JAX."
+        )
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,27 +1,35 @@
-"""Tells the user's code from JAX's on the call stack."""
+"""Reads the call stack: who asks about a size, and at which line.
+
+JAX reads `a == b` as "known to be equal", and takes a general path when told False. Other code
+takes the answer at its word. A frame that is not known to be of the first kind is of the second.
+"""
 
 import dis
 import functools
 import inspect
-import itertools
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import jax
+from jax import lax
+from jax.extend import source_info_util
 
-# These read `a == b` as "known to be equal": told False, they take a general path or raise.
 _WRITTEN_FOR_SYMBOLIC_SIZES = {"jax", "jaxlib", "opt_einsum", "flax", "jaxdist", "shape_poly"}
 # The known exceptions in JAX, which would give a wrong result, and so count as the user's code.
-_TAKE_EQUALITY_AT_ITS_WORD = {"array_equal", "rfftfreq"}
+_TAKE_EQUALITY_AT_ITS_WORD = {"array_equal", "array_equiv", "rfftfreq"}
 # JAX's functions that only pass an operation on to a dimension.
 _FORWARDERS = {"__rfloordiv__", "__rmod__", "__rdivmod__", "max_dim", "min_dim"}
-_HOOKS = {"shape_poly._frames", "shape_poly._hooks", "shape_poly._operators"}
+# Where these modules catch an inconclusive comparison, they go on in a way that suits every size.
+_HAVE_FALLBACKS = {lax.top_k.__module__, lax.linalg.svd.__module__, lax.fori_loop.__module__}
 
-_EXPORT_GLOBALS = inspect.unwrap(jax.export.export).__globals__
+_HERE = __name__.rpartition(".")[0]
+_HOOKS = {f"{_HERE}.{name}" for name in ("frames", "doubts", "scope", "operators", "patching")}
+_SELF_TEST = f"{_HERE}.probes"  # It stands in for a user.
+_START_OF_TRACE = f"{_HERE}.tracing"
 _PYTHON = os.path.dirname(traceback.__file__)
 
 
@@ -31,23 +39,74 @@ class Line(NamedTuple):
     function: str
 
 
-def asked_by_user() -> bool:
-    """Whether an export is running, and the operator being called is taken at its word."""
-    frames = _stack()
-    for frame in frames:
-        if _role(frame) != "go-between" and not _is_jaxs(frame, _FORWARDERS):
-            is_literal = _is_users(frame) or _is_jaxs(frame, _TAKE_EQUALITY_AT_ITS_WORD)
-            return is_literal and any(map(_is_export, frames))
-    return False
+def asker() -> FrameType | None:
+    """The frame that wants the result of the operator being called."""
+    return next((frame for frame in _stack() if not _is_go_between(frame)), None)
 
 
-def is_testing_membership(frame: FrameType) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "CONTAINS_OP"
+def caller() -> FrameType:
+    """The frame that called the running hook, be it one that only passes the call on."""
+    return next(frame for frame in _stack() if frame.f_globals.get("__name__") not in _HOOKS)
+
+
+def takes_at_word(frame: FrameType | None) -> bool:
+    return frame is None or _role(frame) == "user" or _is_jaxs(frame, _TAKE_EQUALITY_AT_ITS_WORD)
+
+
+def starts_trace(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == _START_OF_TRACE
+
+
+def expects_inconclusive() -> FrameType | None:
+    """A frame that has code of its own for a question without an answer, and is waiting for one."""
+    for depth, frame in enumerate(_traced_stack()):
+        has_fallback = depth == 0 and frame.f_globals.get("__name__") in _HAVE_FALLBACKS
+        is_candidate = has_fallback or _role(frame) == "user"
+        if is_candidate and catches(frame, "InconclusiveDimensionOperation"):
+            return frame
+    return None
+
+
+def catches(frame: FrameType, exception: str) -> bool:
+    """Whether `frame` is inside a `try`, in a function that names `exception`."""
+    return exception in frame.f_code.co_names and is_in_try(frame)
+
+
+def is_in_try(frame: FrameType) -> bool:
+    return any(
+        entry.start <= frame.f_lasti < entry.end
+        for entry in dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+    )
+
+
+def has_raised(frame: FrameType) -> bool:
+    """Whether a frame that has ended did so with an exception."""
+    return not operation(frame).startswith("RETURN")
+
+
+def operation(frame: FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def callee(frame: FrameType) -> str | None:
+    """The last name of the function that `frame` is calling: `index` for `operator.index(n)`."""
+    return _callee(frame.f_code, frame.f_lasti) if "CALL" in operation(frame) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _callee(code: CodeType, offset: int) -> str | None:
+    *earlier, call = (step for step in dis.get_instructions(code) if step.offset <= offset)
+
+    def start(step: dis.Instruction) -> tuple[int | None, int | None]:
+        return (step.positions.lineno, step.positions.col_offset) if step.positions else (0, 0)
+
+    loads = (step for step in reversed(earlier) if step.opname.startswith("LOAD"))
+    return next((str(step.argval) for step in loads if start(step) == start(call)), None)
 
 
 def is_users_comparison(frame: FrameType) -> bool:
     """Whether `frame` is at a line of the user's that has `==` or `!=` in it."""
-    return _is_users(frame) and frame.f_lineno in _comparing_lines(frame.f_code)
+    return _role(frame) == "user" and frame.f_lineno in _comparing_lines(frame.f_code)
 
 
 @functools.lru_cache(maxsize=256)
@@ -57,33 +116,64 @@ def _comparing_lines(code: CodeType) -> set[int]:
     return {n for s in spans if s for n in range(s.lineno or 0, (s.end_lineno or 0) + 1)}
 
 
-def current_line() -> Line | None:
-    """The innermost line of the user's that the running export has reached."""
-    for frame in itertools.takewhile(lambda frame: not _is_export(frame), _stack()):
-        if _is_users(frame):
-            return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-    return None
+def line_of(frame: FrameType) -> Line:
+    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
-def failing_line(error: BaseException) -> Line | None:
-    """The innermost line of the user's that `error` passed through."""
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if _is_users(frame):
-            return Line(frame.f_code.co_filename, number, frame.f_code.co_name)
-    return None
+def current_lines() -> tuple[Line, ...]:
+    """The lines that the running trace is at, outermost first.
 
-
-def traced_line(error: BaseException) -> Line | None:
-    """The line that traced the op at which differentiation or lowering then failed.
-
-    JAX attaches that op's stack as a cause, in frames that have a file but no module. The stack
-    ends at a `jit`, so it may have no line of the user's. The outermost then names the op.
+    While JAX differentiates or lowers an op, they are the lines that traced that op.
     """
-    stack = traceback.walk_tb(error.__cause__.__traceback__ if error.__cause__ else None)
-    lines = [Line(f.f_code.co_filename, number, f.f_code.co_name) for f, number in stack]
+    frames = list(_traced_stack())[::-1]
+    if any(_role(frame) == "user" for frame in frames):
+        return tuple(map(line_of, frames))
+    origin = source_info_util.current().traceback
+    return _within_trace(_lines(traceback.walk_tb(origin and origin.as_python_traceback())))
+
+
+def failing_lines(error: BaseException) -> tuple[Line, ...]:
+    """The lines at which `error` was raised, outermost first.
+
+    For an op that fails to be differentiated or lowered, JAX attaches its lines as the cause.
+    """
+    lines = _within_trace(_lines(traceback.walk_tb(error.__traceback__)))
+    cause = error.__cause__ or error.__context__
+    if cause and not users_lines(lines):
+        return _within_trace(_lines(traceback.walk_tb(cause.__traceback__))) or lines
+    return lines
+
+
+def users_lines(lines: Iterable[Line]) -> list[Line]:
     modules = {getattr(m, "__dict__", {}).get("__file__"): n for n, m in sys.modules.copy().items()}
-    users = [line for line in lines if _role_of_module(modules.get(line.file), line.file) == "user"]
-    return users[-1] if users else next(iter(lines), None)
+    return [line for line in lines if _role_of_module(modules.get(line.file), line.file) == "user"]
+
+
+def library_function(lines: tuple[Line, ...]) -> str | None:
+    """The public name of the JAX function that the last of the user's lines called."""
+    users = users_lines(lines)
+    called = lines[len(lines) - lines[::-1].index(users[-1]) :] if users else lines
+    names = (_public_names().get((line.file, line.function.rpartition(".")[2])) for line in called)
+    return next(filter(None, names), None)
+
+
+@functools.cache
+def _public_names() -> dict[tuple[str, str], str]:
+    numpy, names = jax.numpy, {}
+    for module in (lax.linalg, lax, jax.image, jax.nn, jax.random, numpy.linalg, numpy.fft, numpy):
+        for name, value in vars(module).items():
+            if callable(value) and (code := getattr(inspect.unwrap(value), "__code__", None)):
+                names[code.co_filename, code.co_name] = f"{module.__name__}.{name}"
+    return {place: name for place, name in names.items() if "._" not in name}
+
+
+def _lines(stack: Iterable[tuple[FrameType, int]]) -> tuple[Line, ...]:
+    return tuple(Line(f.f_code.co_filename, number, f.f_code.co_name) for f, number in stack)
+
+
+def _within_trace(lines: tuple[Line, ...]) -> tuple[Line, ...]:
+    start = sys.modules[_START_OF_TRACE].__file__
+    return lines[max((i + 1 for i, line in enumerate(lines) if line.file == start), default=0) :]
 
 
 def _stack() -> Iterator[FrameType]:
@@ -93,28 +183,34 @@ def _stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_export(frame: FrameType) -> bool:
-    return frame.f_globals is _EXPORT_GLOBALS
+def _traced_stack() -> Iterator[FrameType]:
+    """The frames from the asker out to where the trace began."""
+    frame = asker()
+    while frame and not starts_trace(frame):
+        yield frame
+        frame = frame.f_back
+
+
+def _is_go_between(frame: FrameType) -> bool:
+    return _role(frame) == "go-between" or _is_jaxs(frame, _FORWARDERS)
 
 
 def _is_jaxs(frame: FrameType, functions: set[str]) -> bool:
-    module = frame.f_globals.get("__name__")
-    return frame.f_code.co_name in functions and str(module).startswith("jax.")
-
-
-def _is_users(frame: FrameType) -> bool:
-    return _role(frame) == "user"
+    name = frame.f_code.co_name
+    return name in functions and str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
 def _role(frame: FrameType) -> str:
+    if frame.f_code.co_filename.startswith("<doctest"):  # It runs in its module's namespace.
+        return "user"
     return _role_of_module(frame.f_globals.get("__name__"), frame.f_globals.get("__file__"))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _role_of_module(name: str | None, file: str | None) -> str:
     package = str(name).partition(".")[0]
     # The file tells Python's modules from a user's of the same name.
     is_pythons = package in sys.stdlib_module_names and (not file or file.startswith(_PYTHON))
     if is_pythons or package == "numpy" or name in _HOOKS:
         return "go-between"  # It compares on behalf of whoever calls it.
-    return "library" if package in _WRITTEN_FOR_SYMBOLIC_SIZES else "user"
+    return "library" if package in _WRITTEN_FOR_SYMBOLIC_SIZES and name != _SELF_TEST else "user"

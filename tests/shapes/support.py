@@ -1,3 +1,5 @@
+import contextlib
+import operator
 import re
 
 import jax
@@ -46,3 +48,49 @@ def suggested(message):
 def failing_sizes(message):
     listing = re.search(r"fails at (.*?)\.", message)[1]
     return {name: int(size) for name, size in re.findall(r"(\w+) = (\d+)", listing)}
+
+
+def satisfies(conditions, sizes):
+    """Whether comparisons in JAX's syntax hold, by JAX's own parser and evaluation."""
+    relations = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
+
+    def holds(text):
+        left, relation, right = re.split(r" ([=!<>]=) ", text.replace("**", "^"))
+        with jax.enable_x64():
+            return relations[relation](*at(dims(f"{left}, {right}"), **sizes))
+
+    return all(map(holds, conditions))
+
+
+def case_at(program, sizes):
+    """The one case that holds at sizes which the program accepts."""
+    (index,) = (i for i, case in enumerate(program.cases) if satisfies(case.conditions, sizes))
+    return index
+
+
+def assert_as_jit(program, fn, *requests):
+    """At each request, the program gives what `jit` gives, or refuses where `jit` raises."""
+    for request in requests:
+        args = request if isinstance(request, tuple) else (request,)
+        try:
+            expected = jax.jit(fn)(*args)
+        except (TypeError, ValueError, IndexError, ZeroDivisionError):
+            assert not program.accepts(*args)
+        else:
+            assert_close(program(*args), expected)
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets an item each time XLA compiles."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

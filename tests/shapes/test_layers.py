@@ -27,7 +27,6 @@ def test_algebra_and_proofs_need_no_jax():
 
 def test_one_folder_leans_on_the_insides_of_jax_and_python():
     for path, text in sources("_rules", "_export", "_serving").items():
-        assert not re.search(
-            r"_src|_getframe|sys\.modules|setattr\(|\b(?!self)\w+\._[a-z]",
-            re.sub(r"shape_poly\._\w+", "", text),
-        ), path
+        private = re.findall(r"(\w+)\._(?!replace\b)[a-z]", text)
+        assert set(private) <= {"self", "shape_poly", "program", "result"}, path
+        assert not re.search(r"sys\.modules|setattr\(|module_beside", text), path

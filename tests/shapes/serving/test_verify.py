@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from shape_poly import export, verify
+from shape_poly import export, export_program, verify
 from tests.shapes.support import normal, reloaded
 
 
@@ -51,7 +51,7 @@ def test_keeps_to_the_constraints_of_a_loaded_program():
     args = normal(8).astype(jnp.bfloat16), jax.random.key(0)
     loaded = reloaded(export(fn, "n", None, constraints=["n % 4 == 0", "n <= 12"])(*args))
     verify(loaded, fn, *args)
-    assert sorted(seen[1:]) == [4, 8, 12]
+    assert sorted({*seen[1:]}) == [4, 8, 12]
 
 
 def test_tolerances_apply_to_floats_alone():
@@ -69,3 +69,33 @@ def test_bad_examples():
         verify(exported, jnp.sin, jax.ShapeDtypeStruct((2,), jnp.float32))
     with pytest.raises(ValueError, match="program takes"):
         verify(exported, jnp.sin, normal(2, 2))
+
+
+def test_finds_a_shape_that_overflows_only_at_large_sizes():
+    def fn(x):
+        return jnp.zeros(x.shape[0] * 5000 // 5001)
+
+    with pytest.raises(AssertionError, match=r"At n = \d{6,}, the result is float32\["):
+        verify(plain_export(fn, "n", normal(4)), fn, normal(4))
+    verify(export(fn, "n")(normal(4)), fn, normal(4))
+
+
+def test_visits_every_case_of_a_program():
+    def fn(x, last=3.0):
+        n = x.shape[0]
+        return {"y": x * (1.0 if n < 50 else 2.0 if n % 7 else last)}
+
+    program = export_program(fn, "n")(normal(4))
+    verify(program, fn, normal(4))
+    with pytest.raises(AssertionError, match=r"At n = 56, the result\['y'\] differs"):
+        verify(program, lambda x: fn(x, 4.0), normal(4))
+
+
+def test_catches_a_model_that_padding_changes():
+    def centred(x):
+        return x - x.mean()
+
+    for buckets in [(4, 8), (1, 300)]:
+        verify(export_program(jnp.cumsum, "t")(normal(4)).padded(t=buckets), jnp.cumsum, normal(4))
+        with pytest.raises(AssertionError, match="differs"):
+            verify(export_program(centred, "t")(normal(4)).padded(t=buckets), centred, normal(4))

@@ -13,7 +13,6 @@ from jax import lax
 
 import shape_poly
 from shape_poly import export
-from shape_poly._tracing import hooks
 from tests.shapes.support import assert_close, dims, normal, reloaded
 
 
@@ -247,26 +246,40 @@ def test_other_scopes_are_left_to_jax():
     plain(lambda x: x if h % 2 and h != w and h not in {2} else 1 / 0)
     plain(lambda x: x.reshape(h // 2, 2))
     plain(lambda x: x if type(x.shape) is tuple and x.shape != () else 1 / 0)
+    with pytest.raises(TypeError, match="cannot be interpreted as an integer"):
+        plain(lambda x: len(x[0, 0]))
+    with pytest.raises(IndexError, match="only integers"):
+        plain(lambda x: x[0, 0, h - 1])
+    with pytest.raises(ValueError, match="squeeze with axis=None"):
+        plain(jnp.squeeze)
     with pytest.raises(ValueError, match="padding argument"):
         plain(lambda x: conv(x, normal(1, 1, 3), 1, [(h, 0)]))
 
 
-def test_a_jax_that_has_moved_its_insides_gets_a_clear_error(monkeypatch):
-    monkeypatch.delattr(type(dims("h")[0]), "rmax")
-    with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has moved rmax"):
-        hooks._install.__wrapped__()
+def test_it_warns_of_large_constants_also_behind_a_jit():
+    table = normal(600, 600)
+    for fn in (lambda x: x @ table, lambda x: jax.jit(lambda y: y @ table)(x)):
+        with pytest.warns(UserWarning, match="1.4 MiB of arrays.*export_program"):
+            export(fn, "b, 600")(normal(1, 600))
+    export(jnp.matmul, "b, 600", None)(normal(1, 600), table)
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: shape_poly.parse_spec("max(h, w)", (3,)),
-        lambda: export(lambda x: x[::2], "n")(normal(4)),
-    ],
-    ids=["parse_spec", "export"],
-)
-def test_a_jax_that_builds_dimensions_otherwise_gets_a_clear_error(monkeypatch, call):
-    hooks.install()
-    monkeypatch.delattr(type(dims("h")[0]), "_from_operation")
-    with pytest.raises(RuntimeError, match="which has moved _from_operation"):
-        call()
+def test_a_bound_that_every_size_keeps_is_taken():
+    exported = export(lambda x: x[: 2**40], "n", constraints=["n <= 2**31"])(normal(3))
+    assert_close(reloaded(exported).call(normal(5)), normal(5))
+    with pytest.raises(ValueError, match="No sizes up to 2147483647"):
+        export(jnp.sin, "n", constraints=["n >= 2**31"])
+
+
+def test_an_empty_axis_needs_an_offset_in_its_spec():
+    with pytest.warns(UserWarning, match="at least 1.*the spec 'p - 1'"):
+        export(jnp.sum, "p", constraints=["p >= 0"])
+    with pytest.raises(ValueError, match="the spec 'p - 1'"):
+        export(jnp.sum, "p")(normal(0))
+    assert export(jnp.sum, "p - 1")(normal(0)).call(normal(0)) == 0
+
+
+def test_a_spec_too_deep_to_load_is_refused():
+    spec = "max(max(max(max(h//2 + w, 3)//2 + w, 3)//2 + w, 3)//2 + w, 3)"
+    with pytest.raises(ValueError, match="a variable of its own"):
+        export(lambda x: x, f"h, w, {spec}")(normal(2, 1, 3))

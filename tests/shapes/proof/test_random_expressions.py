@@ -1,6 +1,7 @@
 """Random sizes and constraints, against Python's integers at every small size."""
 
 import itertools
+import math
 import operator
 import random
 
@@ -9,7 +10,7 @@ import pytest
 
 import shape_poly
 from shape_poly._algebra.normal import normalize
-from shape_poly._proof.bounds import bounds
+from shape_poly._proof.bounds import bounds, interval
 from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import constraints_of, tree_of
 from shape_poly._tracing.scope import ExportScope
@@ -51,6 +52,14 @@ def expression(rng, depth):
     return lambda a, b: op(left(a, b), right(a, b))
 
 
+def export_scope(texts):
+    """A scope with export's operators, in which an open question stays open."""
+    scope = ExportScope(texts)
+    scope.follow({})
+    scope.is_tracing = False
+    return scope
+
+
 def cases(seed):
     rng = random.Random(seed)
     for _ in range(COUNT):
@@ -67,7 +76,7 @@ def test_no_verdict_is_wrong():
         left, right = expression(rng, rng.randint(1, 4)), expression(rng, rng.randint(0, 2))
         relation, compare = rng.choice(RELATIONS)
         # Either scope builds the sizes its own way, and `decide` must be right about both.
-        scope = rng.choice([ExportScope, jax.export.SymbolicScope])(texts)
+        scope = rng.choice([export_scope, jax.export.SymbolicScope])(texts)
         variables = jax.export.symbolic_shape("a, b", scope=scope)
         sides = left(*variables), right(*variables)
         verdict = shape_poly.decide(sides[0], relation, sides[1])
@@ -93,12 +102,14 @@ def test_no_normal_form_or_bound_is_wrong():
     hooks.install()
     for rng, texts, allowed in cases(1):
         size = expression(rng, rng.randint(2, 5))
-        scope = ExportScope(texts)
+        scope = export_scope(texts)
         dim, given = size(*jax.export.symbolic_shape("a, b", scope=scope)), constraints_of(scope)
         low, high = bounds(normalize(tree_of(dim), given), given)
+        least, most = interval(tree_of(dim), given, rng.choice([18, math.inf]))
         for a, b in rng.sample(allowed, min(len(allowed), 20)):
             assert at([dim], a=a, b=b) == (size(a, b),), (dim, texts, a, b)
             assert low <= size(a, b) <= high, (dim, texts, a, b)
+            assert least <= size(a, b) <= most, (dim, texts, a, b)
 
 
 @pytest.mark.parametrize(
@@ -113,4 +124,4 @@ def test_no_normal_form_or_bound_is_wrong():
 )
 def test_spellings(size, constraints, spelling):
     hooks.install()
-    assert str(size(*jax.export.symbolic_shape("h", scope=ExportScope(constraints)))) == spelling
+    assert str(size(*jax.export.symbolic_shape("h", scope=export_scope(constraints)))) == spelling

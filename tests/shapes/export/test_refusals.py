@@ -13,7 +13,7 @@ from jax import lax
 import jaxdist
 import shape_poly
 from shape_poly import export
-from tests.shapes.support import failing_sizes, normal, refusal, suggested
+from tests.shapes.support import failing_sizes, normal, refusal, satisfies, suggested
 
 
 @dataclasses.dataclass
@@ -57,10 +57,14 @@ def grid_of_corners(x):
     ],
 )
 def test_sizes_that_can_differ(fn, constraints):
-    message = refusal(fn, ["h, w"], [normal(8, 8)])
+    pairs = [(8, 8), (12, 12), (9, 9), (9, 5)]
+    example = next(
+        sizes for sizes in pairs if satisfies(constraints, dict(zip("hw", sizes, strict=True)))
+    )
+    message = refusal(fn, ["h, w"], [normal(*example)])
     assert __file__ in message
     assert suggested(message) == constraints
-    sizes = {"h": 8, "w": 8} | failing_sizes(message)
+    sizes = dict(zip("hw", example, strict=True)) | failing_sizes(message)
     with pytest.raises((TypeError, ValueError, ZeroDivisionError)):
         jax.eval_shape(fn, normal(sizes["h"], sizes["w"]))
 
@@ -69,13 +73,15 @@ def test_sizes_that_can_differ(fn, constraints):
     ("condition", "constraints"),
     [
         (lambda h, w: h % 2, ["mod(h, 2) == 0"]),
-        (lambda h, w: not h % 3, ["mod(h, 3) == 0"]),
+        (lambda h, w: not h % 3, ["mod(h, 3) >= 1"]),
         (lambda h, w: h == w, ["h == w"]),
         (lambda h, w: (h, 3) != (w, 3), ["h == w"]),
         (lambda h, w: jnp.ones((h, 3)).shape == jnp.ones((w, 3)).shape, ["h == w"]),
         (lambda h, w: h == 1, ["h >= 2"]),
         (lambda h, w: np.int64(8) == h, ["h == 8"]),
         (lambda h, w: h == 8.0, ["h == 8"]),
+        (lambda h, w: h < 8.5, ["h <= 8"]),
+        (lambda h, w: len({h, w}) == 1, ["h == w"]),
         (lambda h, w: h > 32, ["h <= 32"]),
         (lambda h, w: min(h, 4) - 4, ["h >= 5"]),
         (lambda h, w: h % 8 == 0 and h <= 100, ["mod(h, 8) == 0", "h <= 100"]),
@@ -95,13 +101,14 @@ def test_branches_on_a_size(condition, constraints):
 
 
 def test_the_message_in_full():
-    message = refusal(must_be_short, ["t"], [normal(100)], constraints=["t >= 2"])
+    message = refusal(must_be_short, ["t"], [normal(10)], constraints=["t >= 2"])
     assert message.splitlines() == [
         f"Cannot export for every size: {__file__}:{must_be_short.__code__.co_firstlineno + 1}, "
         "in must_be_short",
         "    if x.shape[0] > 64:",
         "The outcome depends on whether `t > 64`.",
         "It fails at t = 65.",
+        "`export_program` takes it as it is, with a case for each answer.",
         "It exports with the further constraints=['t <= 64'].",
     ]
 
@@ -129,7 +136,9 @@ def test_no_cache_or_transformation_hides_a_branch():
 
 
 def test_a_lookup_by_hash_is_a_branch_too():
-    assert "in a tuple" in refusal(lambda x: x * (x.shape[0] in {32, 64}), ["n"], [normal(4)])
+    assert "in a tuple" in refusal(
+        lambda x: x if x.shape[0] in {32, 64} else -x, ["n"], [normal(4)]
+    )
 
 
 def test_gradient_of_a_window_that_may_not_fit():
@@ -166,11 +175,95 @@ def test_sizes_that_keep_doubling_in_length_are_refused():
     assert suggested(refusal(fn, ["n"], [normal(100)]))
 
 
-def test_where_nothing_repairs_it_none_is_promised():
-    def fn(x):
-        return x.reshape(2, -1) + jnp.ones((3, 1))
+def test_an_example_at_which_the_function_fails_gets_no_hint():
+    message = refusal(must_be_short, ["t"], [normal(100)])
+    assert "too long\nIt fails at t = 100." in message
+    assert "such as t = 1." in message
+    assert "constraints=" not in message
+    with pytest.raises(TypeError, match="incompatible shapes"):
+        export(lambda x: x.reshape(2, -1) + jnp.ones((3, 1)), "n")(normal(4))
 
-    assert "No constraint was found" in refusal(fn, ["n"], [normal(4)])
+
+def test_sizes_at_which_it_only_takes_another_path_are_not_said_to_fail():
+    message = refusal(lambda x: x if x.shape[0] % 2 else -x, ["n"], [normal(4)])
+    assert "It takes another path at n = 1." in message
+    assert "fails" not in message
+
+
+def test_a_hint_says_when_it_leaves_one_size():
+    def fn(x):
+        return x @ jnp.ones(5)
+
+    assert "one size only" in refusal(fn, ["n"], [normal(5)])
+    assert "one size only" not in refusal(fn, ["b, n"], [normal(1, 5)])
+
+
+def test_a_rewrite_comes_before_a_constraint():
+    message = refusal(lambda x: jnp.ones(max(x.shape[0], 4)), ["n"], [normal(8)])
+    assert message.index("`jax.core.max_dim` for `max`") < message.index("constraints=")
+    export(lambda x: jnp.ones(jax.core.max_dim(x.shape[0], 4)), "n")(normal(8))
+
+
+def test_a_hint_has_no_common_factor():
+    assert suggested(refusal(jnp.subtract, ["2*p", "2*q"], [normal(4)] * 2)) == ["p == q"]
+
+
+def test_an_export_that_calls_another_is_told_its_bounds():
+    inner = export(jnp.sin, "n")(normal(2))
+    for called in (inner, jax.export.deserialize(inner.serialize())):
+        message = refusal(lambda x, f=called: f.call(x[1:]), ["h"], [normal(4)])
+        assert suggested(message) == ["h >= 2"]
+        assert failing_sizes(message) == {"h": 1}
+
+
+def test_no_error_of_ours_passes_through_the_function():
+    def rewrites_errors(x):
+        try:
+            return must_be_short(x)
+        except Exception as error:
+            raise RuntimeError("inside a layer") from error
+
+    message = refusal(rewrites_errors, ["t"], [normal(8)])
+    assert "in must_be_short" in message
+    assert suggested(message) == ["t <= 64"]
+
+
+def test_a_function_may_catch_an_open_question_only_to_raise_again():
+    def explains(x):
+        try:
+            return must_be_short(x)
+        except shape_poly.InconclusiveDimensionOperation as error:
+            raise shape_poly.InconclusiveDimensionOperation("give a bound") from error
+
+    assert suggested(refusal(explains, ["t"], [normal(8)])) == ["t <= 64"]
+
+
+@pytest.mark.parametrize(
+    ("fn", "culprit"),
+    [
+        (lambda x: jnp.fft.fft(x), "jax.numpy.fft.fft"),
+        (lambda x: lax.associative_scan(jnp.add, x), "jax.lax.associative_scan"),
+        (lambda x: jax.random.permutation(jax.random.key(0), x), "jax.random.permutation"),
+    ],
+)
+def test_a_gap_in_jax_is_named_with_remedies_that_work(fn, culprit):
+    message = refusal(fn, ["n"], [normal(4)])
+    assert f"`{culprit}` is at fault" in message
+    assert __file__ in message
+    program = shape_poly.export_program(fn, "n", constraints=suggested(message))(normal(4))
+    np.testing.assert_allclose(program(normal(7)), fn(normal(7)), atol=1e-5)
+    export(fn, "_")(normal(4))
+    export(lambda x: fn(jnp.pad(x, (0, 8 - x.shape[0]))), "n", constraints=["n <= 8"])(normal(4))
+
+
+def test_a_size_that_keeps_growing_is_refused():
+    def fn(x):
+        h, w = x.shape
+        for _ in range(12):
+            h, w = w, h % w + 1
+        return jnp.ones(w)
+
+    assert "more than 4096 characters" in refusal(fn, ["h, w"], [normal(5, 3)])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import shape_poly
-from shape_poly import Verdict, _prove, decide
+from shape_poly import Verdict, decide
+from shape_poly._proof import prove
 from tests.shapes.claims import FALSE_CLAIMS, TRUE_CLAIMS, h, t, w
 from tests.shapes.support import dims
 
@@ -92,7 +93,7 @@ def test_threads_get_their_own_answers():
 
 @pytest.fixture
 def no_solver(monkeypatch):
-    _prove._witness.cache_clear()
+    prove._witness.cache_clear()
     monkeypatch.setitem(sys.modules, "z3", None)  # Importing it now fails.
     with pytest.raises(ImportError):
         decide(h * h, "!=", 2 * w * w)

@@ -1,1 +1,0 @@
-from shape_poly._rules.conv_geometry import *  # noqa: F403

@@ -1,0 +1,244 @@
+"""Exports a function for the sizes that answer its questions as one set of sizes does."""
+
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from jax.errors import InconclusiveDimensionOperation
+from jax.export import Exported
+
+from shape_poly._algebra.expression import Claims, Sizes, bearing_on, holds, opposite, show
+from shape_poly._export.constraints import make_scope
+from shape_poly._export.request import Request
+from shape_poly._proof.prove import has_few_values, proves
+from shape_poly._proof.simplify import simplest
+from shape_poly._tracing import frames, hooks, tracing
+from shape_poly._tracing.arithmetic import limits_of
+from shape_poly._tracing.dims import UnsupportedJaxError
+from shape_poly._tracing.doubts import Doubt, Site
+from shape_poly._tracing.frames import Line
+from shape_poly._tracing.scope import Condition, ExportScope
+
+MAX_RETRACES = 32  # for one set of sizes
+MAX_SUSPECTS = 3  # for an error that no call into JAX explains
+
+# From the jitted function, its trace and its arguments: the export, and what else its maker keeps.
+Lower: TypeAlias = Callable[[Any, Any, list[Any]], tuple[Exported, Any]]
+
+
+class Outcome(NamedTuple):
+    """What the function does wherever `conditions` hold, as they do at `sizes`.
+
+    Attributes:
+        status: Whether it exports, raises itself, or runs but cannot be exported.
+        error: Why it does not export. None if it wants too many values of a size as integers.
+        culprits: The conditions that would have to fix sizes for it to export.
+    """
+
+    status: Literal["exported", "raises", "unexportable"]
+    conditions: tuple[Condition, ...]
+    sizes: Sizes
+    exported: Any = None
+    extras: Any = None
+    limits: Claims = ()
+    error: Exception | None = None
+    culprits: tuple[Condition, ...] = ()
+
+    @property
+    def claims(self) -> Claims:
+        return tuple(condition.claim for condition in self.conditions)
+
+
+class _Trace(NamedTuple):
+    outcome: Outcome
+    errors: list[list[Doubt]]  # the doubts behind each error of JAX's, caught or not
+    last_doubts: list[Doubt]
+    seeded: int  # how many conditions it began with
+
+
+class Follower:
+    """Traces one request at any sizes, and keeps what it learns of the code on the way."""
+
+    def __init__(self, request: Request, jit: Callable[[], Any], lower: Lower) -> None:
+        hooks.install()
+        self.request, self._jit, self._lower = request, jit, lower
+        self._must_be_equal: set[Site] = set()
+        self._reraisers: set[CodeType] = set()
+
+    def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome:
+        """The outcome at `sizes`. Its conditions begin with the `known` ones, which hold there."""
+        trace = self._answer_truly(sizes, known)
+        if trace.outcome.error is not None:
+            if error := self.own_error(sizes):
+                conditions = self._with_negated_doubts(trace)
+                return Outcome("raises", conditions, sizes, error=error)
+            trace = self._retry(trace)
+        if trace.outcome.error is not None:
+            return self._with_fixed_sizes(trace)
+        return self._limit_integers(trace.outcome, len(known))
+
+    def own_error(self, sizes: Sizes) -> Exception | None:
+        """What the function raises at concrete sizes, as it would under `jit`."""
+        try:
+            self._jit().trace(*self.request.concrete_arguments(sizes))
+        except Exception as error:
+            return error
+        return None
+
+    def _answer_truly(self, sizes: Sizes, known: Sequence[Condition]) -> _Trace:
+        """Traces until JAX raises over no equality that holds at `sizes`."""
+        for _ in range(MAX_RETRACES):
+            trace = self._trace(sizes, known)
+            if (corrected := self._corrected(trace)) is None:
+                return trace
+            known = corrected
+        error = RuntimeError(f"It was traced {MAX_RETRACES} times, and each needed a new equality.")
+        return trace._replace(outcome=trace.outcome._replace(error=error))
+
+    def _corrected(self, trace: _Trace) -> list[Condition] | None:
+        """The conditions for another trace, if JAX raised on an answer that is false here."""
+        sizes, conditions = trace.outcome.sizes, trace.outcome.conditions
+        for doubts in trace.errors:
+            true = [doubt for doubt in doubts if holds(doubt.claim, sizes)]
+            if not true:
+                continue
+            cause = min(true, key=lambda doubt: doubt.is_routine)  # of the latest
+            if not cause.is_routine and not cause.is_lookup and cause.site:
+                self._must_be_equal.add(cause.site)
+            # Sizes that are equal need not be 1 as well, so their case is split off first.
+            false = [
+                d
+                for d in doubts
+                if cause.is_routine and not holds(d.claim, sizes) and not d.is_routine
+            ]
+            kept = conditions if doubts is trace.errors[-1] and trace.outcome.error else ()
+            return self._extended(kept or conditions[: cause.position], [*false, cause], trace)
+        return None
+
+    def _extended(
+        self, conditions: Sequence[Condition], doubts: Sequence[Doubt], trace: _Trace
+    ) -> list[Condition]:
+        """`conditions`, and then the true answer to each doubt."""
+        sizes, error = trace.outcome.sizes, trace.outcome.error
+        extended = list(conditions)
+        for doubt in doubts:
+            answer = doubt.claim if holds(doubt.claim, sizes) else opposite(doubt.claim)
+            given = (*self.request.given, *(condition.claim for condition in extended))
+            if not proves(answer, bearing_on(answer, given)):
+                lines = frames.failing_lines(error) if error else doubt.lines()
+                reason = (
+                    summary(error)
+                    if error
+                    else f"It catches an error unless `{show(doubt.claim)}`."
+                )
+                extended += [Condition(c, reason, lines) for c in simplest(answer, given, sizes)]
+        return extended
+
+    def _with_negated_doubts(self, trace: _Trace) -> tuple[Condition, ...]:
+        """The conditions under which JAX raises just where it did."""
+        doubts = [doubt for group in trace.errors for doubt in group]
+        doubts.sort(key=lambda doubt: doubt.is_routine)
+        return tuple(self._extended(trace.outcome.conditions, doubts, trace))
+
+    def _retry(self, trace: _Trace) -> _Trace:
+        """Other ways past an error that concrete sizes do not meet."""
+        sizes = trace.outcome.sizes
+        for _ in range(MAX_RETRACES):
+            conditions = trace.outcome.conditions
+            seeds = [self._extended(conditions, [doubt], trace) for doubt in trace.last_doubts]
+            if len(conditions) > trace.seeded:  # Sizes are spelled better with these known early.
+                seeds.insert(0, list(conditions))
+            retries = (self._answer_truly(sizes, seed) for seed in seeds)
+            further = next((t for t in retries if _place(t) != _place(trace)), None)
+            if further is None or further.outcome.error is None:
+                return further or trace
+            trace = further
+        return trace
+
+    def _with_fixed_sizes(self, trace: _Trace) -> Outcome:
+        """Makes Python ints of as few variables as it takes, if they have few enough values."""
+        sizes, error = trace.outcome.sizes, trace.outcome.error
+        assert error is not None
+        conditions = self._with_negated_doubts(trace)
+        reason, lines = summary(error), frames.failing_lines(error)
+
+        def attempt(names: Sequence[str]) -> Outcome:
+            fixed = [Condition(("==", name, sizes[name]), reason, lines, "fixed") for name in names]
+            return self._answer_truly(sizes, [*conditions, *fixed]).outcome
+
+        already = fixed_names(conditions)
+        needed = [name for name in self.request.names if name not in already]
+        best = attempt(needed) if needed else trace.outcome
+        if best.error is not None:  # No size is to blame.
+            return Outcome("unexportable", conditions, sizes, error=best.error)
+        for name in needed.copy():
+            fewer = [other for other in needed if other != name]
+            if fewer and (outcome := attempt(fewer)).error is None:
+                needed, best = fewer, outcome
+        limited = self._limit_integers(best, len(conditions))
+        return limited._replace(error=error) if limited.status == "unexportable" else limited
+
+    def _limit_integers(self, outcome: Outcome, start: int) -> Outcome:
+        """`outcome`, unless the sizes that it needs as integers have too many values."""
+        new = enumerate(outcome.conditions[start:], start)
+        positions = [i for i, condition in new if condition.kind in ("integer", "fixed")]
+        if not positions:
+            return outcome
+        culprits = tuple(outcome.conditions[i] for i in positions)
+        wanted = tuple(condition.claim[1] for condition in culprits)
+        others = (claim for i, claim in enumerate(outcome.claims) if i < positions[0])
+        given = bearing_on(("+", *wanted), (*self.request.given, *others))
+        if has_few_values(wanted, given, self.request.options.max_cases):
+            return outcome
+        before = outcome.conditions[: positions[0]]
+        return Outcome("unexportable", before, outcome.sizes, culprits=culprits)
+
+    def _trace(self, sizes: Sizes, known: Sequence[Condition]) -> _Trace:
+        fixed = tuple(("==", name, sizes[name]) for name in fixed_names(known))
+        scope = make_scope(ExportScope, (*fixed, *self.request.given))
+        scope.follow(sizes, known, self._must_be_equal, self._reraisers)
+        try:
+            outcome = self._export(scope)
+        except UnsupportedJaxError:
+            raise
+        except Exception as error:
+            if scope.told_inconclusive and isinstance(error, InconclusiveDimensionOperation):
+                self._reraisers.add(scope.told_inconclusive)
+                return self._trace(sizes, known)
+            outcome = Outcome("unexportable", tuple(scope.conditions), sizes, error=error)
+        errors, recent = scope.doubts.behind_errors(), scope.doubts.all[::-1]
+        tracing.stop(scope)
+        true = {d.claim: d for d in recent[:64] if not d.is_lookup and holds(d.claim, sizes)}
+        last = sorted(true.values(), key=lambda doubt: doubt.is_routine)[:MAX_SUSPECTS]
+        trace = _Trace(outcome, errors, last, len(known))
+        if outcome.error is None and errors and self._corrected(trace) is None:
+            # The function caught an error that it does meet here, though not at all sizes.
+            conditions = self._with_negated_doubts(trace)
+            if len(conditions) > len(outcome.conditions):
+                return self._trace(sizes, conditions)
+        return trace
+
+    def _export(self, scope: ExportScope) -> Outcome:
+        arguments = self.request.symbolic_arguments(scope)
+        jitted = self._jit()
+        traced = tracing.run(scope, jitted.trace, *arguments)
+        exported, extras = tracing.run(scope, self._lower, jitted, traced, arguments)
+        derivatives = [exported]
+        for _ in range(self.request.options.vjp_order):
+            derivatives.append(tracing.run(scope, derivatives[-1].vjp))
+        exported = tracing.finish(scope, exported, derivatives[1:])
+        limits = tuple(limits_of(scope))
+        return Outcome("exported", tuple(scope.conditions), scope.sizes, exported, extras, limits)
+
+
+def fixed_names(conditions: Sequence[Condition]) -> list[str]:
+    """The variables that are Python ints under `conditions`."""
+    return [c.claim[1] for c in conditions if c.kind == "fixed" and c.claim[0] == "=="]
+
+
+def summary(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or repr(error)
+
+
+def _place(trace: _Trace) -> tuple[Line, ...] | None:
+    return frames.failing_lines(trace.outcome.error) if trace.outcome.error else None

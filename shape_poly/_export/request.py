@@ -1,0 +1,193 @@
+"""What a user asks to export: a function, its specs and constraints, and example arguments."""
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.export import SymbolicScope, is_symbolic_dim
+
+from shape_poly._algebra.expression import (
+    Claim,
+    Claims,
+    Sizes,
+    Tree,
+    evaluate,
+    nesting,
+    nodes,
+    show,
+    variables,
+)
+from shape_poly._algebra.normal import normalize
+from shape_poly._export.constraints import (
+    build_dim,
+    check_for_export,
+    make_scope,
+    parse_constraints,
+    spell,
+)
+from shape_poly._export.spec import read_spec, spec_sizes
+from shape_poly._proof.prove import ANY, satisfiable, smallest
+from shape_poly._tracing.dims import Dim, tree_of
+from shape_poly._tracing.operators import MAX_CLAMP_NESTING
+
+
+class Options(NamedTuple):
+    """The checked arguments of `export` or `export_program`, whose name is `caller`."""
+
+    caller: str
+    fn: Callable[..., Any]
+    specs: Sequence[Any]
+    given: Claims
+    platforms: Sequence[str] | None
+    vjp_order: int
+    max_cases: int = 64
+
+
+def check_options(
+    caller: str,
+    fn: Callable[..., Any],
+    specs: Sequence[Any],
+    constraints: Iterable[str],
+    platforms: Sequence[str] | None,
+    vjp_order: int,
+) -> Options:
+    if not callable(fn):
+        raise TypeError(f"{caller}: `fn` must be a function, got {fn!r}.")
+    # Any name is taken, since a plugin's platform need not be installed here.
+    is_list = isinstance(platforms, list | tuple) and {*map(type, platforms)} == {str}
+    if platforms is not None and not is_list:
+        raise TypeError(f"{caller}: `platforms` must be a list such as ['cpu'], got {platforms!r}.")
+    if not isinstance(vjp_order, numbers.Integral) or vjp_order < 0:
+        raise ValueError(
+            f"{caller}: `vjp_order` must be 0 or a positive integer, got {vjp_order!r}."
+        )
+    given = check_for_export(parse_constraints(constraints))
+    return Options(caller, fn, specs, given, platforms, int(vjp_order))
+
+
+class _Leaf:
+    """An example array that has a spec."""
+
+    def __init__(self, spec: str, example: Any, scope: SymbolicScope) -> None:
+        is_struct = isinstance(example, jax.ShapeDtypeStruct)
+        self.like = example if is_struct else jax.typeof(example)
+        self.sharding = example.sharding if is_struct else None
+        self.dims, self.equations = read_spec(spec, self.like.shape, scope)
+        self.sizes = spec_sizes(spec, self.like.shape)
+
+    def abstract(self, size_of: Callable[[Tree], Dim]) -> jax.ShapeDtypeStruct:
+        shape = [size if is_symbolic_dim(size) else size_of(size) for size in self.sizes]
+        dtype, weak_type = self.like.dtype, self.like.weak_type
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=self.sharding, weak_type=weak_type)
+
+
+class Request:
+    """Options and examples that agree.
+
+    Attributes:
+        names: The variables that decide the arguments' sizes.
+        example: The example's sizes; or nearby ones, if it breaks the constraints.
+    """
+
+    def __init__(self, options: Options, examples: Sequence[Any]) -> None:
+        self.options, self.given = options, options.given
+        if len(options.specs) != len(examples):
+            raise ValueError(
+                f"{options.caller}: got {len(options.specs)} specs for {len(examples)} arguments. "
+                "Give one spec for each argument, and None for one whose sizes are fixed."
+            )
+        scope = make_scope(SymbolicScope, self.given)
+        pairs = enumerate(zip(options.specs, examples, strict=True))
+        self._arguments = [self._attach(spec, example, i, scope) for i, (spec, example) in pairs]
+        leaves = [leaf for leaf in jax.tree.leaves(self._arguments) if isinstance(leaf, _Leaf)]
+        dims = [d for leaf in leaves for d in leaf.dims if is_symbolic_dim(d) and d.scope is scope]
+        self.names = variables(*map(tree_of, dims))
+        self._sizes = [size for leaf in leaves for size in leaf.sizes if not is_symbolic_dim(size)]
+        equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
+        self._check(equations)
+        self.example = self._example_sizes(equations)
+
+    def symbolic_arguments(self, scope: SymbolicScope) -> list[Any]:
+        return self._abstract(lambda size: build_dim(size, scope))
+
+    def concrete_arguments(self, sizes: Sizes) -> list[Any]:
+        return self._abstract(lambda size: evaluate(size, sizes))
+
+    def shapes(self) -> list[tuple[Tree, ...]]:
+        """The shape of each of the arguments' leaves, as the specs spell it."""
+        leaves = jax.tree.leaves(self._arguments)
+        return [x.sizes if isinstance(x, _Leaf) else getattr(x, "shape", ()) for x in leaves]
+
+    def valid_shapes(self) -> Claims:
+        """That no axis has a negative size."""
+        sizes = dict.fromkeys(size for size in self._sizes if isinstance(size, tuple))
+        return tuple((">=", size, 0) for size in sizes)
+
+    def _abstract(self, size_of: Callable[[Tree], Dim]) -> list[Any]:
+        return [
+            jax.tree.map(lambda x: x.abstract(size_of) if isinstance(x, _Leaf) else x, argument)
+            if spec is not None
+            else argument
+            for spec, argument in zip(self.options.specs, self._arguments, strict=True)
+        ]
+
+    def _attach(self, spec: Any, example: Any, index: int, scope: SymbolicScope) -> Any:
+        def attach(text: str | None, subtree: Any) -> Any:
+            return (
+                subtree if text is None else jax.tree.map(lambda x: _Leaf(text, x, scope), subtree)
+            )
+
+        structure: Any
+        texts, structure = jax.tree.flatten(spec, is_leaf=lambda node: node is None)
+        try:
+            subtrees = structure.flatten_up_to(example)
+        except ValueError:
+            raise ValueError(
+                f"{self.options.caller}: the spec {spec!r} does not fit argument {index}, which "
+                f"has the structure {jax.tree.structure(example)}. Give that structure or a prefix "
+                "of it, with one string for a whole shape: 'b, h, 3'."
+            ) from None
+        return structure.unflatten(map(attach, texts, subtrees))
+
+    def _check(self, equations: Claims) -> None:
+        caller = self.options.caller
+        for size in self._sizes:
+            if any(n[0] in ("max", "min") and nesting(n) > MAX_CLAMP_NESTING for n in nodes(size)):
+                raise ValueError(
+                    f"{caller}: a spec nests `max`, `min` and divisions more than "
+                    f"{MAX_CLAMP_NESTING} deep, and JAX would take minutes to load it. Give that "
+                    "axis a variable of its own."
+                )
+        if not satisfiable(equations):
+            facts = ", ".join(spell(claim) for claim in equations if claim[1] != claim[2])
+            raise ValueError(
+                f"{caller}: the examples' shapes contradict the specs, for they need all of {facts}"
+                ", with each variable at least 1." + _empty_axis_advice(equations)
+            )
+        known = sorted({*variables(*self._sizes), *self.names})
+        if unknown := sorted({*variables(*self.given)} - {*known}):
+            raise ValueError(
+                f"{caller}: the constraints mention {', '.join(unknown)}, which no spec does. "
+                f"The specs' variables are: {', '.join(known) or 'none'}."
+            )
+
+    def _example_sizes(self, equations: Claims) -> Sizes:
+        names = sorted({*variables(*self._sizes, *self.given)})
+        direct = {a: b for _, a, b in equations if isinstance(a, str)}
+        if direct.keys() >= {*names} and all(evaluate(c, direct) for c in self.given):
+            return direct
+        allowed = (*self.given, *self.valid_shapes(), *((">=", name, 1) for name in names))
+        at_least: Claims = tuple((">=", a, b) for _, a, b in equations)
+        for wishes in (equations, at_least, ()):
+            if (sizes := smallest(ANY, (*wishes, *allowed))) is not None:
+                return sizes
+        raise ValueError(
+            f"{self.options.caller}: no sizes were found that satisfy the specs and the "
+            f"constraints {[*map(show, self.given)]}. Give examples that do."
+        )
+
+
+def _empty_axis_advice(equations: Claims) -> str:
+    empty: list[Claim] = [c for c in equations if isinstance(c[1], str) and normalize(c[2]) == 0]
+    return f" To admit an empty axis, give it the spec '{empty[0][1]} - 1'." if empty else ""

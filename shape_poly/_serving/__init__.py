@@ -1,0 +1,1 @@
+"""Programs: their cases and weights, calls, padding, checks, and the file."""

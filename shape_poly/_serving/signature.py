@@ -1,0 +1,183 @@
+"""What a program takes, and the check of a request. It uses Python's integers, and no solver."""
+
+import contextlib
+import dataclasses
+import functools
+import reprlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shape_poly._algebra.expression import (
+    MAX_SIZE,
+    Claim,
+    Claims,
+    Sizes,
+    Tree,
+    difference,
+    evaluate,
+    holds,
+    show,
+    show_sizes,
+    variables,
+)
+from shape_poly._serving.structure import Structure, is_list_of_numbers, leaves_like
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Argument(NamedTuple):
+    """One array among a program's arguments."""
+
+    position: int  # of the argument that it is, or is part of
+    name: str
+    dtype: Any
+    shape: tuple[Tree, ...]
+
+    def __str__(self) -> str:
+        return f"argument {self.position} (`{self.name}`)"
+
+
+def show_type(dtype: Any, shape: Sequence[Tree]) -> str:
+    return f"{dtype}[{', '.join(map(show, shape))}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    structure: Structure
+    arguments: tuple[Argument, ...]
+    constraints: Claims
+
+    @functools.cached_property
+    def symbolic(self) -> list[int]:
+        """The positions of the arrays whose sizes vary."""
+        return [i for i, argument in enumerate(self.arguments) if variables(*argument.shape)]
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return variables(*(size for argument in self.arguments for size in argument.shape))
+
+    def arrays(self, args: tuple[Any, ...]) -> list[Any]:
+        """A request's arrays, once its structure, dtypes, ranks and fixed sizes are right."""
+        assert isinstance(self.structure, dict)
+        if len(args) != (count := len(self.structure["tuple"])):
+            raise ValueError(
+                f"The program takes {count} argument{'s' * (count != 1)}, got {len(args)}."
+            )
+        try:
+            leaves = list(leaves_like(self.structure, args))
+        except ValueError as error:
+            raise ValueError(f"The program cannot take these arguments: {error}") from None
+        return [_checked(*pair) for pair in zip(self.arguments, leaves, strict=True)]
+
+    def shapes(self, arrays: Sequence[Any]) -> Shapes:
+        return tuple([arrays[i].shape for i in self.symbolic])
+
+    def sizes(self, shapes: Shapes) -> Sizes:
+        """The variables that give `shapes`, once they keep the constraints."""
+        axes = [
+            (size, length)
+            for i, shape in zip(self.symbolic, shapes, strict=True)
+            for size, length in zip(self.arguments[i].shape, shape, strict=True)
+        ]
+        equalities = [
+            (difference(a, b), 0) for relation, a, b in self.constraints if relation == "=="
+        ]
+        sizes = _solve([*axes, *equalities])
+        for name, value in sizes.items():
+            if not holds(("<=", name, MAX_SIZE), sizes):
+                self.refuse(shapes, sizes, [("<=", name, MAX_SIZE)], "the program needs")
+            if not value >= 1:
+                self.refuse(shapes, sizes, [(">=", name, 1)], "the specs need")
+        if not sizes.keys() >= {*self.names, *variables(*self.constraints)}:
+            self.refuse(shapes, sizes, [("==", *axis) for axis in axes], "no sizes were found with")
+        for size, length in axes:
+            if not holds(("==", size, length), sizes):
+                self.refuse(shapes, sizes, [("==", size, length)], "the specs also need")
+        if broken := [claim for claim in self.constraints if not holds(claim, sizes)]:
+            self.refuse(shapes, sizes, broken, "the constraints need")
+        return sizes
+
+    def refuse(self, shapes: Shapes, sizes: Sizes, broken: Sequence[Claim], why: str) -> NoReturn:
+        names = {*variables(*broken)}
+        pairs = [(self.arguments[i], s) for i, s in zip(self.symbolic, shapes, strict=True)]
+        guilty = [pair for pair in pairs if names & {*variables(*pair[0].shape)}] or pairs
+        listing = "; ".join(
+            f"{argument} has the shape {shape} for '{', '.join(map(show, argument.shape))}'"
+            for argument, shape in guilty[:4]
+        )
+        values = show_sizes({name: size for name, size in sizes.items() if name in names})
+        raise ValueError(
+            f"The program cannot take these sizes: {listing}. That gives {values or 'no sizes'}, "
+            f"but {why} {' and '.join(map(show, broken))}."
+        )
+
+
+def _solve(equations: list[tuple[Tree, int]]) -> dict[str, Any]:
+    """Finds each variable from an equation that is linear in it, as JAX does. The caller checks."""
+    sizes: dict[str, Any] = {}
+    for _ in equations:
+        known = len(sizes)
+        for size, length in sorted(equations, key=lambda pair: not isinstance(pair[0], str)):
+            match [name for name in variables(size) if name not in sizes]:
+                case [name] if size == name:
+                    sizes[name] = length
+                case [name] if _is_linear(size, name):
+                    with contextlib.suppress(ZeroDivisionError):
+                        at_0, at_1 = (evaluate(size, sizes | {name: value}) for value in (0, 1))
+                        sizes[name] = (length - at_0) // (at_1 - at_0)
+        if len(sizes) == known:
+            break
+    return sizes
+
+
+def _is_linear(size: Tree, name: str) -> bool:
+    if not isinstance(size, tuple):
+        return True
+    parts = [part for part in size[1:] if name in variables(part)]
+    is_plain = size[0] == "+" or (size[0] == "*" and len(parts) == 1) or size[::2] == ("^", 1)
+    return not parts or (is_plain and all(_is_linear(part, name) for part in parts))
+
+
+def _checked(argument: Argument, value: Any) -> Any:
+    array = value
+    if isinstance(value, int | float | complex) or is_list_of_numbers(value):
+        array = _from_numbers(argument, value)
+    if not isinstance(array, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
+        _refuse_type(argument, reprlib.repr(value))
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufc":  # NumPy's 64 bits are taken as 32.
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+    pairs = zip(argument.shape, array.shape, strict=False)
+    fits = all(size == length for size, length in pairs if isinstance(size, int))
+    if dtype != argument.dtype or len(array.shape) != len(argument.shape) or not fits:
+        _refuse_type(
+            argument, f"{dtype}{list(array.shape)}", array.dtype == argument.dtype != dtype
+        )
+    return array
+
+
+def _from_numbers(argument: Argument, value: Any) -> np.ndarray:
+    """Python's numbers have no dtype of their own, so they take the argument's if they fit it."""
+    kinds = [np.bool_, np.integer, np.floating, np.complexfloating]
+
+    def rank(dtype: Any) -> int:
+        return next(i for i, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind))
+
+    with contextlib.suppress(ValueError, OverflowError, StopIteration):
+        array = np.array(value)
+        if not array.size or rank(array.dtype) <= rank(argument.dtype):
+            return np.array(value, argument.dtype)
+    return _refuse_type(argument, reprlib.repr(value))
+
+
+def _refuse_type(argument: Argument, given: str, needs_x64: bool = False) -> NoReturn:
+    raise ValueError(
+        f"The program cannot take {argument}: it must be an array of the dtype and shape "
+        f"{show_type(argument.dtype, argument.shape)}, got {given}."
+        + " Turn on `jax_enable_x64`, with which it was exported."
+        * needs_x64
+    )

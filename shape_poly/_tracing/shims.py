@@ -1,0 +1,219 @@
+"""Functions of JAX that fail on a symbolic size, or accept too much, written for one.
+
+Each takes JAX's own function first, and leaves to it whatever has no size of ours.
+"""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from shape_poly._algebra.expression import evaluate
+from shape_poly._tracing.dims import Dim, scope_of, tree_of
+from shape_poly._tracing.operators import Original, is_ours
+from shape_poly._tracing.patching import module_beside
+
+
+def _any_ours(*groups: Iterable[Any]) -> bool:
+    return any(is_ours(size) for group in groups for size in group)
+
+
+def _ask(a: Dim, relation: str, b: Dim, reason: str | None = None) -> bool:
+    scope: Any = scope_of(a, b)
+    claim = (relation, tree_of(a), tree_of(b))
+    return scope.ask(claim, reason) if scope else evaluate(claim, {})
+
+
+def reshape_rule(original: Original, operand: Any, *others: Any, **params: Any) -> Any:
+    old, new = operand.shape, tuple(params["new_sizes"])
+    if _any_ours(old, new):
+        reason = f"An array of shape {old} is reshaped to {new}."
+        if not _ask(math.prod(old), "==", math.prod(new), reason):
+            raise TypeError(f"cannot reshape array of shape {old} into shape {new}")
+    return original(operand, *others, **params)
+
+
+def conv_rule(original: Original, lhs: Any, rhs: Any, **params: Any) -> Any:
+    for axis in params["dimension_numbers"].rhs_spec[2:]:
+        if is_ours(size := rhs.shape[axis]):
+            reason = f"A conv or its gradient needs `{size}` to be at least 1."
+            if not _ask(size, ">=", 1, reason):
+                raise ValueError(reason)
+    return original(lhs, rhs, **params)
+
+
+def conv_padding(original: Original, value: Any) -> Dim:
+    return value if is_ours(value) else original(value)
+
+
+def einsum(original: Original, operands: Any, contractions: Any, *args: Any, **kwargs: Any) -> Any:
+    shapes = [operand.shape for operand in operands]
+    for positions, _, equation in contractions if _any_ours(*shapes) else ():
+        terms = equation.partition("->")[0].split(",")
+        for position, labels in zip(positions, terms, strict=True):
+            sizes: dict[str, Dim] = {}
+            for label, size in zip(labels, shapes.pop(position), strict=False):
+                reason = f"The label {label!r} of `einsum` needs its axes to have one size."
+                first = sizes.setdefault(label, size)
+                fits = [(first, size), (first, 1), (size, 1)]  # JAX lets a size of 1 pass.
+                if not any(_ask(a, "==", b, reason) for a, b in fits):
+                    raise ValueError(reason)
+        shapes.append(())  # No label is repeated in an intermediate result.
+    return original(operands, contractions, *args, **kwargs)
+
+
+def einsum_path(original: Original, *operands: Any, **options: Any) -> Any:
+    def stand_in(operand: Any) -> Any:
+        if not _any_ours(shape := getattr(operand, "shape", ())):
+            return operand
+        sizes = [evaluate(tree_of(d), d.scope.sizes) if is_ours(d) else d for d in shape]
+        return jax.ShapeDtypeStruct(sizes, operand.dtype)
+
+    stand_ins = [stand_in(operand) for operand in operands]
+    real = {id(a): b for a, b in zip(stand_ins, operands, strict=True)}
+    ordered, contractions = original(*stand_ins, **options)
+    return [real[id(operand)] for operand in ordered], contractions
+
+
+def index_tuple(original: Original, index: Any) -> Any:
+    parts = original(index)
+    return tuple(jnp.asarray(p) if is_ours(p) else p for p in parts) if _any_ours(parts) else parts
+
+
+def take(original: Original, array: Any, idx: Any, **options: Any) -> Any:
+    if not _any_ours(array.shape):
+        return original(array, idx, **options)
+    parts = list(idx) if isinstance(idx, tuple) else [idx]
+    if all(part is None or part is ... or isinstance(part, int | slice) for part in parts):
+        axis, named = 0, sum(type(part) in (int, slice) for part in parts)
+        for position, part in enumerate(parts):
+            if (
+                isinstance(part, slice)
+                and axis < array.ndim
+                and _strides_over_nothing(array, axis, part)
+            ):
+                size = array.shape[axis]
+                start, step, count = module_beside(jax.typeof).canonicalize_slice(part, size)
+                padding = [(0, int(other == axis), 0) for other in range(array.ndim)]
+                padded = lax.pad(array, jnp.zeros((), array.dtype), padding)
+                array = original(
+                    padded, (slice(None),) * axis + (start + step * jnp.arange(count),)
+                )
+                parts[position] = slice(None)
+                idx = tuple(parts)
+            axis += array.ndim - named if part is ... else type(part) in (int, slice)
+    return original(array, idx, **options)
+
+
+def _strides_over_nothing(array: Any, axis: int, part: slice) -> bool:
+    size = array.shape[axis]
+    is_strided = isinstance(part.step, int) and part.step not in (0, 1)
+    return is_strided and is_ours(size) and not size.scope.proves((">=", tree_of(size), 1))
+
+
+def length(original: Original, value: Any) -> Dim:
+    is_symbolic = isinstance(value, jax.core.Tracer) and _any_ours(np.shape(value)[:1])
+    return value.shape[0] if is_symbolic else original(value)
+
+
+def scan_length(original: Original, leaves: Any, avals: Any, length: Any) -> Dim:
+    if not is_ours(length):
+        return original(leaves, avals, length)
+    if leaves and original(leaves, avals, None) != length:
+        raise ValueError(
+            f"scan got `length` argument of {length} which disagrees with leading axis sizes "
+            f"{[leaf.shape[0] for leaf in leaves]}."
+        )
+    return length
+
+
+def pad_wrap(original: Original, array: Any, widths: Any) -> Any:
+    is_symbolic = _any_ours(array.shape, *widths)
+    return _pad_by_index(array, widths, "wrap") if is_symbolic else original(array, widths)
+
+
+def pad_mirror(original: Original, array: Any, widths: Any, mode: str, reflect_type: str) -> Any:
+    if reflect_type == "even" and _any_ours(array.shape, *widths):
+        return _pad_by_index(array, widths, mode)
+    return original(array, widths, mode, reflect_type)
+
+
+def _pad_by_index(array: Any, widths: Any, mode: str) -> Any:
+    for axis, (before, after) in enumerate(widths):
+        size = array.shape[axis]
+        if before == 0 and after == 0:
+            continue
+        if not _ask(size, ">=", 1):
+            if _ask(before + after, ">=", 1):
+                raise ValueError(f"Cannot apply '{mode}' padding to empty axis")
+            continue
+        borders = []
+        for start, count in [(-before, before), (size, after)]:
+            positions = _fold(jnp.arange(count) + jnp.asarray(start, int), size, mode)
+            borders.append(jnp.take(array, positions, axis, mode="clip"))
+        array = lax.concatenate([borders[0], array, borders[1]], axis)
+    return array
+
+
+def _fold(positions: jax.Array, size: Dim, mode: str) -> jax.Array:
+    """The index that each position outside an axis repeats."""
+    n = jnp.asarray(size)
+    if mode == "wrap":
+        return positions % n
+    if mode == "symmetric":
+        return jnp.minimum(positions % (2 * n), (-1 - positions) % (2 * n))
+    cycle = jnp.maximum(2 * n - 2, 1)
+    return jnp.minimum(positions % cycle, -positions % cycle)
+
+
+def split(original: Original, op: str, array: Any, sections: Any, axis: Any = 0) -> Any:
+    if op == "array_split" and isinstance(sections, int | np.integer) and sections > 0:
+        shape, count = np.shape(array), operator.index(sections)
+        if _any_ours(shape) and is_ours(size := shape[axis]):
+            return list(lax.split(array, [(size - 1 - i) // count + 1 for i in range(count)], axis))
+    return original(op, array, sections, axis=axis)
+
+
+def squeeze(original: Original, array: Any, axis: Any) -> Any:
+    if axis is None and _any_ours(array.shape):
+        reason = "`squeeze` without an axis drops each axis whose size is 1."
+        axis = tuple(i for i, size in enumerate(array.shape) if _ask(size, "==", 1, reason))
+    return original(array, axis)
+
+
+def binary_search(original: Original, table: Any, query: Any, **options: Any) -> Any:
+    if not _any_ours(table.shape):
+        return original(table, query, **options)
+    size = jnp.asarray(table.shape[0], options["dtype"])
+    padded = jnp.pad(table, (0, 1))  # An empty table has nothing to read.
+
+    def search(value: jax.Array) -> jax.Array:
+        def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            low, high = ends
+            middle = low + (high - low) // 2
+            # JAX's own search of one element knows where NaN and -0.0 sort.
+            is_past = jnp.searchsorted(
+                padded[middle][None], value, options["side"], method="compare_all"
+            )
+            is_past = (is_past == 1) & (low < high)
+            return jnp.where(is_past, middle + 1, low), jnp.where(is_past, high, middle)
+
+        return lax.fori_loop(0, 32 - lax.clz(size.astype(np.int32)), halve, (0 * size, size))[0]
+
+    return jax.vmap(search)(lax.stop_gradient(query).ravel()).reshape(query.shape)
+
+
+def pooling_gradient(
+    original: Original, source: Any, operand: Any, select: Any, window: Any, strides: Any, pads: Any
+) -> Any:
+    if not _any_ours(*pads):
+        return original(source, operand, select, window, strides, pads)
+    never_selected = np.array(-np.inf if select is lax.ge_p else np.inf).astype(operand.dtype)
+    padded = lax.pad(operand, never_selected, [(low, high, 0) for low, high in pads])
+    spread = original(source, padded, select, window, strides, [(0, 0)] * len(pads))
+    return lax.pad(spread, np.zeros((), spread.dtype), [(-low, -high, 0) for low, high in pads])

@@ -1,0 +1,88 @@
+"""Export refuses a JAX on which a hook does not act."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import shape_poly
+from shape_poly._tracing import hooks, probes
+from shape_poly._tracing.dims import SymbolicDim
+from tests.shapes.support import normal
+
+
+def originals():
+    """Each hook with JAX's own part, which its replacement closes over."""
+    hooks.install()
+    for hook in hooks.table():
+        installed = hook.original()
+        function = installed.fget if isinstance(installed, property) else installed
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        yield hook, cells["wrapper"]
+
+
+@pytest.mark.parametrize("index", range(len(hooks.table())))
+def test_a_hook_that_does_nothing_is_noticed(index):
+    hook, cell = list(originals())[index]
+    wrapper = cell.cell_contents
+    cell.cell_contents = lambda original, *args, **kwargs: (original or bool)(*args, **kwargs)
+    try:
+        if hook.probe is probes.lowering:
+            with pytest.raises(RuntimeError, match="has changed how an exported program"):
+                shape_poly.export(lambda x: jnp.tile(x, 2), "n")(normal(2))
+        elif isinstance(hook.probe, probes.Calls):
+            assert not probes.Calls(hook.probe.function, "renamed")(1, 1)
+        else:
+            with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has changed"):
+                hooks.try_hooks([hook])
+    finally:
+        cell.cell_contents = wrapper
+
+
+def test_a_jax_that_has_moved_its_insides_gets_a_clear_error(monkeypatch):
+    monkeypatch.delattr(SymbolicDim, "rmax")
+    with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has moved rmax"):
+        hooks._install.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: shape_poly.parse_spec("max(h, w)", (3,)),
+        lambda: shape_poly.export(lambda x: x[::2], "n")(normal(4)),
+    ],
+    ids=["parse_spec", "export"],
+)
+def test_a_jax_that_builds_dimensions_otherwise_gets_a_clear_error(monkeypatch, call):
+    hooks.install()
+    monkeypatch.delattr(SymbolicDim, "_from_operation")
+    with pytest.raises(RuntimeError, match="which has moved _from_operation"):
+        call()
+
+
+FIRST_EXPORT = """
+import sys
+import jax, numpy as np, shape_poly
+
+dimension = type(jax.export.symbolic_shape("n")[0])
+export = shape_poly.export(jax.numpy.sin, "n")
+if sys.argv[1] == "changed":
+    jax.lax.reshape = lambda x, shape: x  # as if it no longer reached the shape rule
+    for attempt in range(2):
+        try:
+            export(np.ones(2))
+        except RuntimeError as error:
+            assert "does not count the elements" in str(error)
+        else:
+            sys.exit("exported")
+else:
+    export(np.ones(2))
+    assert "z3" not in sys.modules
+"""
+
+
+@pytest.mark.parametrize("jax_is", ["changed", "as it was"])
+def test_the_first_export_tries_the_hooks_without_the_solver(jax_is):
+    subprocess.run([sys.executable, "-c", FIRST_EXPORT, jax_is], check=True)
