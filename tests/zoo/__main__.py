@@ -1,0 +1,44 @@
+"""Prints the table of docs/export.md. Arguments pick the entries whose name holds one of them."""
+
+import sys
+import time
+
+import jax
+
+from tests.zoo.entry import assert_same
+from tests.zoo.test_zoo import BY_NAME
+
+
+def verdict(make, entry, expected):
+    """What an export does at the entry's unseen sizes."""
+    try:
+        call = make()
+        results = [call(*entry.arguments(sizes)) for sizes in entry.unseen_sizes()]
+    except Exception:
+        return "fails"
+    try:
+        assert_same(results, expected)
+    except AssertionError:
+        return "**wrong**"
+    return "works"
+
+
+def row(entry):
+    fn = entry.build()
+    jitted = jax.jit(lambda *args: fn(*args))
+    expected = [jitted(*entry.arguments(sizes)) for sizes in entry.unseen_sizes()]
+    specs = jax.export.symbolic_args_specs(entry.arguments({}), entry.shapes)
+    plain = verdict(lambda: jax.export.export(jitted)(*specs).call, entry, expected)
+    started = time.process_time()
+    program = entry.export(fn)
+    seconds = time.process_time() - started
+    ours = verdict(lambda: program, entry, expected) + ", with bounds" * bool(entry.bounds)
+    cells = [entry.library, entry.name, plain, ours, len(program.cases), f"{seconds:.1f}"]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_disable_most_optimizations", True)
+    for name, entry in BY_NAME.items():
+        if any(word in name for word in sys.argv[1:] or [""]):
+            print(row(entry), flush=True)
