@@ -7,13 +7,20 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 # Compiling only the modules that get imported halves the time of an install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs test-manual dist test-dist test-peers bench
+.PHONY: demo test test-optimized test-zoo lint docs test-manual dist test-dist test-peers
+.PHONY: bench bench-h100 bench-serving
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-dev
+	$(PYTEST) --quick $(ARGS)
+
+test-optimized: $(VENV)/has-dev
 	$(PYTEST) $(ARGS)
+
+test-zoo: $(VENV)/has-zoo
+	$(PYTEST) --quick tests/zoo $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
@@ -37,6 +44,19 @@ test-peers: $(VENV)/has-peers
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-h100: $(VENV)/cuda-compiler
+	PYTHONPATH=$< $(BIN)/python -m benchmarks.h100 $(ARGS)
+
+bench-serving: $(VENV)/has-zoo
+	$(BIN)/python -m benchmarks.serving
+
+# Outside site-packages, or every process would try to open a GPU.
+$(VENV)/cuda-compiler: $(VENV)/has-dev
+	version=$$($(BIN)/python -c "import jaxlib; print(jaxlib.__version__)") && \
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target $@ \
+	    jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

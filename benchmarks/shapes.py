@@ -1,8 +1,8 @@
 """Rows for size questions, conv and export."""
 
 import functools
-import inspect
 import statistics
+import sys
 import time
 
 import jax
@@ -31,7 +31,8 @@ def residual_block(scale: int, stride: int) -> Contest:
 
 def forget_answers() -> None:
     """Empty shape_poly's bounded caches. The others hold what is set up once, such as z3."""
-    for _, module in inspect.getmembers(shape_poly, inspect.ismodule):
+    modules = [module for name, module in sys.modules.items() if name.startswith("shape_poly.")]
+    for module in modules:
         for value in vars(module).values():
             if hasattr(value, "cache_info") and value.cache_info().maxsize:
                 value.cache_clear()
@@ -52,7 +53,7 @@ def size_question(scale: int) -> Contest:
 
 
 def export_time(name: str, scale: int) -> Contest:
-    """Export for every size against lowering at one, both from cold caches."""
+    """A program of one case against lowering at one size, both from cold caches."""
     from examples.models import CASES  # Flax is slow to import.
 
     case = CASES[name]
@@ -61,7 +62,7 @@ def export_time(name: str, scale: int) -> Contest:
     def export():
         jax.clear_caches()
         forget_answers()
-        exporter = shape_poly.export(
+        exporter = shape_poly.export_program(
             case.model.apply, None, case.spec, constraints=case.constraints
         )
         return exporter(variables, case.example)
@@ -70,10 +71,9 @@ def export_time(name: str, scale: int) -> Contest:
         jax.clear_caches()
         return jax.jit(case.model.apply).lower(variables, case.example)
 
-    def check(exported, lowered):
-        assert (
-            jax.eval_shape(exported.call, variables, case.example).shape == lowered.out_info.shape
-        )
+    def check(program, lowered):
+        assert len(program.cases) == 1
+        assert jax.eval_shape(program, variables, case.example).shape == lowered.out_info.shape
 
     return Contest(Plain(export), {"lowering": lambda: Plain(lower)}, check)
 

@@ -1,6 +1,5 @@
-"""Train a digit classifier at mixed resolutions, export it once, and run it at new sizes."""
+"""Train a digit classifier at mixed resolutions, save it once, and serve it at new sizes."""
 
-import argparse
 import subprocess
 import sys
 from functools import partial
@@ -10,12 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from absl import app, flags
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import jaxdist
 import shape_poly
+
+OUT = flags.DEFINE_string("out", "build/examples", "The folder for the program and the picture.")
 
 TRAINING_SIZES = [(8, 8), (12, 20), (24, 14), (32, 32)]
 UNSEEN_SIZES = [(9, 11), (17, 17), (28, 19), (45, 64), (101, 75)]
@@ -100,10 +102,8 @@ def save_picture(path, batches, predictions, labels, columns=10):
     figure.savefig(path, dpi=100)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    out = parser.parse_args().out
+def main(_):
+    out = Path(OUT.value)
     out.mkdir(parents=True, exist_ok=True)
 
     digits = load_digits()
@@ -114,15 +114,15 @@ def main():
     print(f"Training on {len(train_labels)} digits at {len(TRAINING_SIZES)} resolutions")
     params = train(jnp.asarray(train_images), jnp.asarray(train_labels))
 
-    export = shape_poly.export(
-        partial(classify, params), "b, h, w, 1", platforms=("cpu", "cuda", "tpu")
-    )
-    exported = export(test_images)
-    model = out / "digits.jaxexport"
-    model.write_bytes(exported.serialize())
-    print(f"Exported {exported.in_avals[0]} for {', '.join(exported.platforms)} to {model}")
+    def logits(images):
+        return classify(params, images)
 
-    print(f"Classifying {len(test_labels)} held-out digits in a process that has JAX alone")
+    export = shape_poly.export_program(logits, "b, h, w, 1", platforms=("cpu", "cuda", "tpu"))
+    program, model = export(test_images), out / "digits.safetensors"
+    program.save(model)
+    print(f"Saved {model}:\n{program}")
+
+    print(f"Classifying {len(test_labels)} held-out digits in a fresh process that loads the file")
     # Another resampler than in training, so that the model cannot lean on its traces.
     batches = [
         np.asarray(jax.image.resize(test_images, (len(test_images), *size, 1), "cubic"))
@@ -140,4 +140,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

@@ -1,6 +1,5 @@
-"""Export a whole Adam step once, and train with it at several image sizes where only JAX runs."""
+"""Save a whole Adam step as a program, then train, stop and resume with it at several sizes."""
 
-import argparse
 import pickle
 import subprocess
 import sys
@@ -10,29 +9,36 @@ from pathlib import Path
 import jax
 import numpy as np
 import optax
+from absl import app, flags
 from models import ResNet, UNet
 
 import shape_poly
 
-STEPS_PER_SIZE = 8
-QUICK_COMPILE = {"xla_backend_optimization_level": 0}  # So few steps repay no optimizing.
+OUT = flags.DEFINE_string("out", "build/examples", "The folder for the programs and checkpoints.")
+FULL = flags.DEFINE_bool("full", False, "Train ResNet-18 and a wide U-Net, at more sizes.")
 
-# The other process needs neither Flax, optax, jaxdist nor the model's code.
-TRAINER = f"""
+STEPS_PER_SIZE = 8
+
+# The other processes need neither Flax, optax nor the model's code. A loaded program returns the
+# state as plain dicts and tuples, so any checkpoint format holds it.
+TRAINER = """
 import pickle, sys
-sys.modules.update(flax=None, optax=None, jaxdist=None, shape_poly=None, z3=None)
-import jax
+sys.modules.update(flax=None, optax=None, jaxdist=None, z3=None)
+import jax, shape_poly
 from pathlib import Path
 
+jax.config.update("jax_disable_most_optimizations", True)
 folder = Path(sys.argv[1])
-program = jax.export.deserialize((folder / "step.jax").read_bytes())
-step = jax.jit(program.call, compiler_options={QUICK_COMPILE})
-state, batches = pickle.loads((folder / "start.pickle").read_bytes())
-losses = []
-for batch in batches:
+step, checkpoint = shape_poly.load(folder / "step.safetensors"), folder / "checkpoint.pickle"
+if checkpoint.exists():
+    state, losses = pickle.loads(checkpoint.read_bytes())
+else:
+    state, losses = shape_poly.load(folder / "start.safetensors")(), []
+batches = pickle.loads((folder / "batches.pickle").read_bytes())
+for batch in batches[len(losses) : int(sys.argv[2])]:
     state, loss = step(state, *batch)
-    losses.append(loss)
-(folder / "end.pickle").write_bytes(pickle.dumps(jax.device_get((state, losses))))
+    losses.append(float(loss))
+checkpoint.write_bytes(pickle.dumps((jax.device_get(state), losses)))
 """
 
 
@@ -48,7 +54,7 @@ def make_batch(rng, size, per_pixel):
 
 
 def make_step(model, images, **options):
-    """The first state as a flat list, which serializes as it is, and a training step for it."""
+    """The first state, and a training step for it."""
     optimizer = optax.adam(1e-2, eps=1e-4)
 
     def loss_of(params, statistics, images, labels):
@@ -56,21 +62,19 @@ def make_step(model, images, **options):
         logits, statistics = model.apply(variables, images, mutable=list(statistics), **options)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), statistics
 
-    def step(leaves, images, labels):
-        params, statistics, moments = structure.unflatten(leaves)
+    def step(state, images, labels):
+        params, statistics, moments = state
         gradient_of = jax.value_and_grad(loss_of, has_aux=True)
         (loss, statistics), gradient = gradient_of(params, statistics, images, labels)
         updates, moments = optimizer.update(gradient, moments)
-        return jax.tree.leaves((optax.apply_updates(params, updates), statistics, moments)), loss
+        return (optax.apply_updates(params, updates), statistics, moments), loss
 
     def start(key):
         statistics = model.init(key, images)
         params = statistics.pop("params")
         return params, statistics, optimizer.init(params)
 
-    state = jax.jit(start, compiler_options=QUICK_COMPILE)(jax.random.key(0, impl="rbg"))
-    leaves, structure = jax.tree.flatten(state)
-    return leaves, step
+    return jax.jit(start)(jax.random.key(0, impl="rbg")), step
 
 
 def train(folder, model, sizes, label_spec, constraints=(), **options):
@@ -79,50 +83,50 @@ def train(folder, model, sizes, label_spec, constraints=(), **options):
     batches = [make_batch(rng, size, per_pixel) for size in sizes * STEPS_PER_SIZE]
     state, step = make_step(model, batches[0][0], **options)
 
-    started = time.perf_counter()
-    export = shape_poly.export(step, None, "b, h, w, 3", label_spec, constraints=constraints)
-    program = export(state, *batches[0]).serialize()
-    print(f"{folder.name}: exported once in {time.perf_counter() - started:.1f} s", flush=True)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "step.jax").write_bytes(program)
-    (folder / "start.pickle").write_bytes(pickle.dumps((jax.device_get(state), batches)))
+    started = time.perf_counter()
+    export = shape_poly.export_program(
+        step, None, "b, h, w, 3", label_spec, constraints=constraints
+    )
+    export(state, *batches[0]).save(folder / "step.safetensors")
+    shape_poly.export_program(lambda: state)().save(folder / "start.safetensors")
+    print(f"{folder.name}: exported once in {time.perf_counter() - started:.1f} s", flush=True)
+    (folder / "batches.pickle").write_bytes(pickle.dumps(batches))
 
-    with subprocess.Popen([sys.executable, "-c", TRAINER, folder]) as trainer:
-        jitted, losses = jax.jit(step, compiler_options=QUICK_COMPILE), []
-        for batch in batches:
-            state, loss = jitted(state, *batch)
-            losses.append(float(loss))
-    if trainer.returncode:
-        sys.exit("The process with JAX alone failed.")
-    their_state, their_losses = pickle.loads((folder / "end.pickle").read_bytes())
+    (folder / "checkpoint.pickle").unlink(missing_ok=True)
+    for stop in (1, len(batches)):  # The second process resumes where the first stopped.
+        subprocess.run([sys.executable, "-c", TRAINER, folder, str(stop)], check=True)
+    their_state, their_losses = pickle.loads((folder / "checkpoint.pickle").read_bytes())
 
+    jitted, losses = jax.jit(step), []
+    for batch in batches:
+        state, loss = jitted(state, *batch)
+        losses.append(float(loss))
     for index in [*range(len(sizes)), *range(len(batches))[-len(sizes) :]]:
         print(
             f"  step {index + 1:2}, images {batches[index][0].shape}: "
             f"loss {their_losses[index]:.5f} exported, {losses[index]:.5f} under jit"
         )
     np.testing.assert_allclose(their_losses, losses, rtol=1e-3, atol=1e-4)
-    for theirs, ours in zip(their_state, state, strict=True):
+    for theirs, ours in zip(jax.tree.leaves(their_state), jax.tree.leaves(state), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-3)
     if not np.mean(losses[-len(sizes) :]) < 0.8 * np.mean(losses[: len(sizes)]):
         sys.exit("The loss did not fall.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    parser.add_argument("--full", action="store_true", help="ResNet-18, a wide U-Net, more sizes")
-    options = parser.parse_args()
-    resnet = ResNet() if options.full else ResNet(widths=(8, 16), blocks_per_stage=1)
-    unet = UNet() if options.full else UNet(widths=(8, 8))
-    count = 4 if options.full else 2
+def main(_):
+    jax.config.update("jax_disable_most_optimizations", True)  # So few steps repay no optimizing.
+    out = Path(OUT.value)
+    resnet = ResNet() if FULL.value else ResNet(widths=(8, 16), blocks_per_stage=1)
+    unet = UNet() if FULL.value else UNet(widths=(8, 8))
+    count = 4 if FULL.value else 2
 
     sizes = [(4, 33, 50), (6, 47, 29), (4, 64, 64), (8, 35, 35)]
-    train(options.out / "resnet", resnet, sizes[:count], "b", train=True)
+    train(out / "resnet", resnet, sizes[:count], "b", train=True)
     sizes = [(2, 16, 48), (3, 32, 16), (2, 32, 32), (1, 64, 48)]
-    train(options.out / "unet", unet, sizes[:count], "b, h, w", ["h % 16 == 0", "w % 16 == 0"])
+    train(out / "unet", unet, sizes[:count], "b, h, w", ["h % 16 == 0", "w % 16 == 0"])
     print("The exported steps match the jitted ones.")
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

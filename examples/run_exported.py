@@ -1,17 +1,18 @@
-"""Run a serialized model on each array of an .npz file. This needs JAX, and not jaxdist."""
+"""Run a saved program on each array of an .npz file: run_exported.py PROGRAM INPUTS OUTPUTS."""
 
-import argparse
-from pathlib import Path
-
-import jax
 import numpy as np
+from absl import app
+
+import shape_poly
+
+
+def main(argv):
+    if len(argv) != 4:
+        raise app.UsageError("Give the program, the inputs and the outputs.")
+    program = shape_poly.load(argv[1])
+    with np.load(argv[2]) as inputs:
+        np.savez(argv[3], **{name: program(array) for name, array in inputs.items()})
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "inputs", "outputs"):
-        parser.add_argument(name, type=Path)
-    paths = parser.parse_args()
-
-    model = jax.export.deserialize(bytearray(paths.model.read_bytes()))
-    with np.load(paths.inputs) as inputs:
-        np.savez(paths.outputs, **{name: model.call(array) for name, array in inputs.items()})
+    app.run(main)

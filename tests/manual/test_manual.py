@@ -17,8 +17,11 @@ PAGES = [
     if SNIPPET.search(page.read_text())
 ]
 # The others are modules that these import or start.
-SCRIPTS = [path for path in sorted(ROOT.glob("examples/*.py")) if '"--out"' in path.read_text()]
+SCRIPTS = [
+    path for path in sorted(ROOT.glob("examples/*.py")) if re.search('"(--)?out"', path.read_text())
+]
 SCRIPTS.remove(ROOT / "examples" / "data_parallel.py")  # tests/test_devices.py runs it
+SCRIPTS.remove(ROOT / "examples" / "serve_distilgpt2.py")  # tests/zoo runs it
 
 
 def each(paths):
