@@ -13,10 +13,10 @@ from jax.custom_derivatives import zero_from_primal
 
 from jaxdist._core.checks import is_empty
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.lowering import LinearOp, Lowerings
+from jaxdist._core.lowering import LinearOp, Lowerings, Native
 from jaxdist._core.masking import one_or_nan
 from jaxdist._core.parts import vmap_in_groups
-from jaxdist._resize import boxes, cpu, default, tpu
+from jaxdist._resize import boxes, cpu, default, native, tpu
 from jaxdist._resize.casts import cast, sum_dtype
 from jaxdist._resize.passes import fit, take
 from jaxdist._resize.taps import Rule
@@ -118,6 +118,16 @@ _multiply = LinearOp(
 # Both axes as one op, so that a CPU can take a few images at a time, and keep them in its cache.
 _crop = LinearOp(
     "resized_crop",
-    Lowerings(_forward, one_cpu=_forward, one_cpu_vmap=vmap_in_groups),
-    Lowerings(_backward, one_cpu=_backward, one_cpu_vmap=vmap_in_groups),
+    Lowerings(
+        _forward,
+        one_cpu=_forward,
+        one_cpu_vmap=vmap_in_groups,
+        native=Native(native.crop, native.accepts_crop),
+    ),
+    Lowerings(
+        _backward,
+        one_cpu=_backward,
+        one_cpu_vmap=vmap_in_groups,
+        native=Native(native.crop_transposed, native.accepts_crop),
+    ),
 )

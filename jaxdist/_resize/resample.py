@@ -16,8 +16,8 @@ from jax import lax
 from jax.core import max_dim, min_dim
 
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.lowering import LinearOp, Lowerings
-from jaxdist._resize import coordinates, cpu, default, tpu
+from jaxdist._core.lowering import LinearOp, Lowerings, Native
+from jaxdist._resize import coordinates, cpu, default, native, tpu
 from jaxdist._resize.casts import cast
 from jaxdist._resize.conventions import CONVENTIONS, COPYING_METHODS
 from jaxdist._resize.passes import Plan, Step, fit, with_sizes
@@ -147,6 +147,10 @@ def _lowerings(transposed: bool) -> Lowerings:
         partial(default.resample, transposed=transposed),
         cpu=partial(cpu.resample, transposed=transposed),
         tpu=partial(tpu.resample, transposed=transposed),
+        native=Native(
+            partial(native.resample, transposed=transposed),
+            partial(native.accepts_resample, transposed=transposed),
+        ),
         shape_rule=partial(_shape_rule, transposed=transposed),
     )
 

@@ -1,0 +1,139 @@
+// Vectors of sums, to and from pixels of float32 or uint8, and their transposition.
+//
+// A sum is a float, or an int32 in Pillow's fixed point.
+
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "vectors.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace jaxdist {
+
+template <typename Sum>
+using Sums = std::conditional_t<std::is_same_v<Sum, float>, Floats, Ints>;
+
+inline Ints LoadBytes(const uint8_t* from) {
+#if defined(__AVX2__) && JAXDIST_LANES == 8  // GCC would widen them one by one
+  return BitCast<Ints>(
+      _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#elif defined(__AVX512F__)
+  return BitCast<Ints>(_mm512_maskz_cvtepu8_epi32(0xFFFF, Load<__m128i>(from)));
+#else
+  return Convert<Ints>(Load<Bytes>(from));
+#endif
+}
+
+// Stores the lowest byte of each lane.
+inline void StoreBytes(uint8_t* to, Ints values) {
+#if defined(__AVX2__) && JAXDIST_LANES == 8
+  const __m256i low = _mm256_shuffle_epi8(BitCast<__m256i>(values), _mm256_set1_epi32(0x0C080400));
+  const __m128i both =
+      _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), both);
+#else
+  Store(to, Convert<Bytes>(values));
+#endif
+}
+
+template <typename Sum, typename Pixel>
+inline Sums<Sum> LoadPixels(const Pixel* from) {
+  if constexpr (std::is_same_v<Pixel, Sum>) {
+    return Load<Sums<Sum>>(from);
+  } else {
+    return Convert<Sums<Sum>>(LoadBytes(from));
+  }
+}
+
+// A float is rounded to the nearest byte, at a tie the even one, and NaN becomes 0.
+template <typename Pixel, typename Vector>
+inline void StorePixels(Pixel* to, Vector values) {
+  if constexpr (!std::is_same_v<Pixel, uint8_t>) {
+    Store(to, values);
+  } else if constexpr (std::is_same_v<Vector, Ints>) {
+    StoreBytes(to, values);
+  } else {
+    const Floats clipped = Min(Max(values, Floats{}), Broadcast<Floats>(255.0f));
+    StoreBytes(to, BitCast<Ints>(clipped + 0x1p23f));  // leaves no bits for a fraction
+  }
+}
+
+// A float that is written past the cache, which spares reading its line first. A vector of them
+// must be aligned, and its writer must call `EndStreaming` before another thread reads it.
+struct Streamed {
+  float value;
+};
+
+inline void StorePixels(Streamed* to, Floats values) {
+#if defined(__AVX2__) && JAXDIST_LANES == 8
+  _mm256_stream_ps(&to->value, values);
+#elif defined(__AVX512F__)
+  _mm512_stream_ps(&to->value, values);
+#else
+  Store(to, values);
+#endif
+}
+
+inline void EndStreaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+// Loads and stores of fewer pixels than a vector has lanes.
+template <typename Sum, typename Pixel>
+Sums<Sum> LoadFewPixels(const Pixel* from, int64_t count) {
+  Pixel padded[kLanes] = {};
+  std::memcpy(padded, from, count * sizeof(Pixel));
+  return LoadPixels<Sum>(padded);
+}
+
+template <typename Pixel, typename Vector>
+void StoreFewPixels(Pixel* to, Vector values, int64_t count) {
+  Pixel padded[kLanes];
+  StorePixels(padded, values);
+  std::memcpy(to, padded, count * sizeof(Pixel));
+}
+
+// Ends a pass. Pillow rounds and clips to a byte after each.
+inline Floats Finish(Floats sums) { return sums; }
+
+inline Ints Finish(Ints sums) {
+  constexpr int kFractionBits = 22;
+  return Min(Max((sums + (1 << (kFractionBits - 1))) >> kFractionBits, Ints{}),
+             Broadcast<Ints>(255));
+}
+
+template <int... kIndices, typename Vector>
+inline Vector Shuffle(Vector a, Vector b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kIndices...);
+#else
+  return __builtin_shuffle(a, b, Ints{kIndices...});
+#endif
+}
+
+template <int kSide, typename Vector, int... kLane>
+inline void SwapBlocks(Vector& upper, Vector& lower, std::integer_sequence<int, kLane...>) {
+  const Vector a = upper, b = lower;
+  upper = Shuffle<(kLane & kSide ? kLanes + kLane - kSide : kLane)...>(a, b);
+  lower = Shuffle<(kLane & kSide ? kLanes + kLane : kLane + kSide)...>(a, b);
+}
+
+// Transposes a square, by swapping ever smaller blocks across their diagonals.
+template <int kSide = kLanes / 2, typename Vector>
+[[gnu::always_inline]] inline void Transpose(Vector (&rows)[kLanes]) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) {
+    if (i & kSide) continue;
+    SwapBlocks<kSide>(rows[i], rows[i | kSide], std::make_integer_sequence<int, kLanes>());
+  }
+  if constexpr (kSide > 1) Transpose<kSide / 2>(rows);
+}
+
+}  // namespace jaxdist

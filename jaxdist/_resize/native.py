@@ -1,0 +1,89 @@
+"""The lowering that calls the C++ kernel, which resizes two neighbouring axes in one sweep."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdist import _native
+from jaxdist._resize.passes import Pass, Plan, with_sizes
+from jaxdist._resize.taps import window
+
+DTYPES = (np.float32, np.uint8)
+FEWEST_LINES = 16  # along a single axis; fewer would leave lanes idle, and not repay the table
+_NO_TABLE = (np.zeros((1, 1, 0), np.int32), np.zeros((1, 1, 0), np.float32))
+
+
+def accepts_resample(x: Any, plan: Plan, transposed: bool) -> bool:
+    passes = plan.passes(transposed)
+    if not (x.size and accepts_crop(source=plan.source, target=plan.target)):
+        return False
+    if not all(one.is_constant and not one.copies for one in passes):
+        return False
+    return len(passes) > 1 or x.size >= FEWEST_LINES * passes[0].columns
+
+
+def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
+    passes = plan.passes(transposed)
+    while passes:
+        count = 2 if len(passes) > 1 and abs(passes[0].axis - passes[1].axis) == 1 else 1
+        x, passes = _sweep(x, passes[:count]), passes[count:]
+    return x
+
+
+def accepts_crop(*_: Any, source: np.dtype, target: np.dtype, **__: Any) -> bool:
+    return source in DTYPES and target in DTYPES
+
+
+def crop(image: jax.Array, *tables: jax.Array, target: np.dtype, **_: Any) -> jax.Array:
+    shape = (tables[0].shape[1], tables[2].shape[1], image.shape[2])
+    return _call(image, tables, shape, target, down_first=True)
+
+
+def crop_transposed(
+    cotangent: jax.Array, *tables: jax.Array, sizes: tuple[int, int], source: np.dtype, **_: Any
+) -> jax.Array:
+    shape = (*sizes, cotangent.shape[2])
+    return _call(cotangent, tables, shape, source, down_first=True, transposed=True)
+
+
+def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
+    """Run one pass, or two along neighbouring axes, on `x` seen as a batch of images."""
+    *down, across = sorted(passes, key=lambda one: one.axis)
+    shape = with_sizes(x.shape, {one.axis: one.size for one in passes})
+    channels = math.prod(x.shape[x.ndim + across.axis + 1 :])
+    if down:
+        images = x.reshape(-1, down[0].columns, across.columns, channels)
+        height, tables = down[0].size, (*_table(down[0]), *_table(across))
+    else:
+        images = x.reshape(1, -1, across.columns, channels)
+        height, tables = images.shape[1], (*_NO_TABLE, *_table(across))
+    return _call(
+        images,
+        tables,
+        (len(images), height, across.size, channels),
+        passes[-1].dtype,
+        down_first=passes[0] is not across,
+        fixed_point=across.plan.fixed_point,
+    ).reshape(shape)
+
+
+def _table(one: Pass) -> tuple[np.ndarray, np.ndarray]:
+    first, width, weigh = one.matrix()
+    weights = weigh(window(first, width))  # float32 holds those in fixed point exactly
+    return first.astype(np.int32)[None], weights.astype(np.float32)[None]
+
+
+def _call(
+    images: jax.Array,
+    tables: Any,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    *,
+    down_first: bool,
+    transposed: bool = False,
+    fixed_point: bool = False,
+) -> jax.Array:
+    flags = {"down_first": down_first, "transposed": transposed, "fixed_point": fixed_point}
+    return _native.call("resample", jax.ShapeDtypeStruct(shape, dtype), images, *tables, **flags)
