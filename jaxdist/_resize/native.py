@@ -21,6 +21,9 @@ def accepts_resample(x: Any, plan: Plan, transposed: bool) -> bool:
         return False
     if not all(one.is_constant and not one.copies for one in passes):
         return False
+    inner = max(passes, key=lambda one: one.axis)
+    if not transposed and 2 * inner.taps.width * inner.size < inner.columns:
+        return False  # the kernel sweeps whole rows, of which XLA's gather reads under half
     return len(passes) > 1 or x.size >= FEWEST_LINES * passes[0].columns
 
 
