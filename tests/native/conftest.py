@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from jaxdist import _native
+
+if folder := os.environ.get("JAXDIST_TEST_KERNELS"):  # another build, such as a sanitised one
+    _native.__path__.insert(0, folder)
 
 
 @pytest.fixture(params=_native.runnable())
