@@ -1,6 +1,5 @@
 """Crop, flip, rotate and normalise photographs of different sizes, and their masks, in one step."""
 
-import argparse
 import sys
 from pathlib import Path
 
@@ -8,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import skimage
+from absl import app, flags
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figure to.")
 PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket"]
 SIZE = (160, 160)
 MEAN, DEVIATION = np.float32([124, 116, 104]), np.float32([58, 57, 57])  # of ImageNet
@@ -77,10 +78,8 @@ def draw(images, views, path):
     figure.savefig(path, dpi=80)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    out = parser.parse_args().out
+def main(_):
+    out = Path(OUT.value)
     out.mkdir(parents=True, exist_ok=True)
 
     photographs = [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
@@ -108,4 +107,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

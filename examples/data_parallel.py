@@ -1,6 +1,5 @@
 """Train data-parallel in two processes with jax.distributed, and compare with one process."""
 
-import argparse
 import socket
 import subprocess
 import sys
@@ -10,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from absl import app, flags
 from jax.sharding import NamedSharding, PartitionSpec
 from sklearn.datasets import load_digits
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the losses to.")
+WORKER = flags.DEFINE_bool("worker", False, "Set by the script itself, on the processes it starts.")
 EXAMPLES = 512
 STEPS = 60
 OPTIMIZER = optax.sgd(0.5, momentum=0.9)
@@ -71,23 +73,20 @@ def launch(processes, out):
     return np.load(losses_path)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    parser.add_argument("--worker", nargs=4, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        address, processes, rank, losses_path = options.worker
+def main(argv):
+    if WORKER.value:
+        address, processes, rank, losses_path = argv[1:]
         jax.config.update("jax_platforms", "cpu")  # two processes cannot share one accelerator
         train(address, int(processes), int(rank), losses_path)
         return
 
-    options.out.mkdir(parents=True, exist_ok=True)
-    difference = np.abs(launch(2, options.out) - launch(1, options.out)).max()
+    out = Path(OUT.value)
+    out.mkdir(parents=True, exist_ok=True)
+    difference = np.abs(launch(2, out) - launch(1, out)).max()
     print(f"Largest difference in the loss over {STEPS} steps: {difference:.1e}")
     if not difference < 1e-5:
         sys.exit("The two runs differ by more than rounding.")
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

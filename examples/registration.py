@@ -4,7 +4,6 @@ The second view is rotated, zoomed, shifted, noisy and unevenly lit. Local contr
 removes the lighting, and working from coarse to fine keeps the descent out of local minima.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
@@ -12,12 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from absl import app, flags
 from matplotlib.figure import Figure
 from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figure to.")
 SIZE = 256
 LEVELS = (16, 64)
 STEPS = 120
@@ -71,10 +72,8 @@ def save_picture(path, panels):
     figure.savefig(path, dpi=100)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    out = parser.parse_args().out
+def main(_):
+    out = Path(OUT.value)
     out.mkdir(parents=True, exist_ok=True)
 
     target, source = two_views()
@@ -97,4 +96,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

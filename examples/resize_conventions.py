@@ -1,16 +1,17 @@
 """Resize a photograph as each of five libraries would, and show how far apart the results are."""
 
-import argparse
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+from absl import app, flags
 from matplotlib.figure import Figure
 from sklearn.datasets import load_sample_image
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figure to.")
 CONVENTIONS = ["jax", "torch", "pillow", "opencv", "tensorflow"]
 METHODS = ["nearest", "linear", "cubic", "area"]
 SIZE = (72, 96)
@@ -36,10 +37,8 @@ def draw(results, differences, path):
     figure.savefig(path, dpi=80)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    out = parser.parse_args().out
+def main(_):
+    out = Path(OUT.value)
     out.mkdir(parents=True, exist_ok=True)
 
     photograph = load_sample_image("china.jpg")[60:370, :413].astype(np.float32)
@@ -64,4 +63,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

@@ -5,7 +5,6 @@ true ones: the loss compares the resampled image with the upright digit, so all 
 comes through the gradient of `grid_sample` in its grid.
 """
 
-import argparse
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -14,11 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from absl import app, flags
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import jaxdist
 
+OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figure to.")
 SIZE = (16, 16)
 LARGEST_POSE = np.float32([np.radians(45), 0.3, 0.3])  # angle, shift in x, shift in y
 WIDTHS = (SIZE[0] * SIZE[1], 256, 128, 3)
@@ -83,10 +84,8 @@ def save_picture(path, rows, columns=12):
     figure.savefig(path, dpi=100)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("build/examples"))
-    out = parser.parse_args().out
+def main(_):
+    out = Path(OUT.value)
     out.mkdir(parents=True, exist_ok=True)
 
     # The 8 × 8 digits, enlarged and given a margin to move in.
@@ -112,4 +111,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

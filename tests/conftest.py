@@ -8,7 +8,14 @@ from hypothesis import HealthCheck, settings
 from tests.lowerings import PLATFORMS, give_the_cpu_the_lowerings_of
 
 # No lowering of an op touches these files and folders. Single tests are marked `once`.
-ONCE = {"shape_poly", "shapes", "test_import.py", "test_public_api.py", "test_what_people_pass.py"}
+ONCE = {
+    "native",
+    "shape_poly",
+    "shapes",
+    "test_import.py",
+    "test_public_api.py",
+    "test_what_people_pass.py",
+}
 
 gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
 

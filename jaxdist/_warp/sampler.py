@@ -17,25 +17,26 @@ from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import LinearOp, Lowerings
 from jaxdist._core.masking import masked_product, with_exact_values
 from jaxdist._core.parts import vmap_in_groups
-from jaxdist._warp import cpu, cpu_splat, default
+from jaxdist._warp import cpu, cpu_splat, default, native
 from jaxdist._warp.taps import Sampling, lengths_of, taps
 from shape_poly import Dim
 
 _in_image = LinearOp(
     "grid_sample",
-    Lowerings(default.sample, cpu=cpu.sample),
+    Lowerings(default.sample, cpu=cpu.sample, native=native.sample),
     Lowerings(
         default.splat,
         cpu=partial(cpu_splat.splat, one_device=False),
         one_cpu=partial(cpu_splat.splat, one_device=True),
         one_cpu_vmap=vmap_in_groups,
+        native=native.splat,
     ),
     shares_first=(True, True),
 )
 _in_points = LinearOp(
     "grid_sample_change",
     Lowerings(default.change),
-    Lowerings(default.points_gradient, cpu=cpu.points_gradient),
+    Lowerings(default.points_gradient, cpu=cpu.points_gradient, native=native.points_gradient),
 )
 
 
