@@ -20,7 +20,7 @@ from jaxdist._core.dtypes import floating_dtype, promoted_dtype, working_dtype
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._cross_entropy.chunks import Chunks
 from jaxdist._cross_entropy.statistics import Plan, statistics
-from jaxdist._sampling.indexing import as_index, is_class
+from jaxdist._sampling.indexing import as_index, is_class, nearest_class
 from jaxdist._sampling.weights import nan_unless
 
 NAME = "linear_cross_entropy"
@@ -181,7 +181,11 @@ def _compute(
     # Such rows compute with zeros, or their NaN would reach the gradient of the kernel.
     hidden = jnp.where((good & ~ignored)[..., None], hidden.astype(dtype), 0)
     found = statistics(
-        plan, hidden, plan.chunks.split(kernel), plan.chunks.split(bias), jnp.maximum(index, 0)
+        plan,
+        hidden,
+        plan.chunks.split(kernel),
+        plan.chunks.split(bias),
+        nearest_class(index, num_classes),
     )
     good &= jnp.isfinite(found.log_total)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -40,8 +41,15 @@ class Chunks(NamedTuple):
         shards = math.lcm(usual, *(size for size in mesh_sizes if size <= MOST_SHARDS))
         sections = math.gcd(num_classes, shards)
         length = num_classes // sections
-        width = math.ceil(length / max(LEAST_CHUNKS, math.ceil(num_classes / CLASSES_PER_CHUNK)))
-        return cls(sections, length, width, math.ceil(length / width))
+        return cls(sections, length, length, 1).of_about(CLASSES_PER_CHUNK)
+
+    def of_about(self, size: int) -> "Chunks":
+        """Return the same sections, in chunks of about `size` classes if their number is known."""
+        if not isinstance(self.length, int):
+            return self
+        number = max(LEAST_CHUNKS, math.ceil(self.sections * self.length / size))
+        width = math.ceil(self.length / number)
+        return self._replace(width=width, number=math.ceil(self.length / width))
 
     def split(self, x: jax.Array) -> jax.Array:
         """Reshape the last axis to `(sections, length)`."""
@@ -62,15 +70,16 @@ class Chunks(NamedTuple):
             x, chunk, self._start(step), -1, allow_negative_indices=False
         )
 
-    def classes(self, step: jax.Array) -> jax.Array:
-        """Return the classes of a chunk, with -1 for those that an earlier one had."""
-        section, column = (
-            lax.broadcasted_iota(np.int32, (self.sections, self.width), axis) for axis in (0, 1)
-        )
-        column += self._start(step)
-        is_new = column >= step * size_as_index(self.width)
-        index = section * size_as_index(self.length) + column
-        return lax.collapse(lax.select(is_new, index, lax.full_like(index, -1)), 0)
+    def is_new(self, step: jax.Array) -> jax.Array:
+        """Return which classes of a chunk no earlier chunk has."""
+        column = lax.broadcasted_iota(np.int32, (self.sections, self.width), 1) + self._start(step)
+        return lax.collapse(column >= step * size_as_index(self.width), 0)
+
+    def place_of(self, classes: jax.Array, step: jax.Array) -> jax.Array:
+        """Return where in a chunk each class is, or -1 unless it is new there."""
+        width = size_as_index(self.width)
+        section, column = jnp.divmod(classes, size_as_index(self.length))
+        return jnp.where(column // width == step, section * width + column - self._start(step), -1)
 
     def fold(self, add: Callable[[State, jax.Array], State], state: State) -> State:
         """Return the state after `add(state, step)` for each chunk, from the last to the first."""

@@ -3,6 +3,8 @@
 import jax
 from jax import lax
 
+CLASSES_PER_CHUNK = 1024  # so that the logits of a few thousand tokens stay in the cache
+
 
 def tied_to_step(x: jax.Array, step: jax.Array) -> jax.Array:
     """Return `x`. To slice 16-bit floats XLA widens them, and would widen all before the loop."""

@@ -1,10 +1,10 @@
 """What the loss needs to know of each row of logits, and its derivatives, a chunk at a time.
 
-Every platform runs this one program: a loop of known length around matrix products.
+Every platform runs a loop of known length around matrix products. A CPU takes smaller chunks.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,9 @@ from jax import lax
 from jax.interpreters import ad
 
 from jaxdist._core.lowering import Lowerings, Op, Vmaps, vary_alike
+from jaxdist._cross_entropy import cpu
 from jaxdist._cross_entropy.chunks import Chunks
+from jaxdist._sampling.indexing import positions, take_classes
 
 
 class Plan(NamedTuple):
@@ -38,17 +40,27 @@ def statistics(
     plan: Plan, hidden: jax.Array, kernel: jax.Array, bias: jax.Array, labels: jax.Array
 ) -> Statistics:
     """`hidden` and `bias` have the working dtype, and `kernel` and `bias` are split."""
+    return _for_each_platform(lambda plan: _statistics(plan, hidden, kernel, bias, labels), plan)
 
+
+def _for_each_platform(run: Callable[[Plan], Any], plan: Plan) -> Any:
+    on_cpu = plan._replace(chunks=plan.chunks.of_about(cpu.CLASSES_PER_CHUNK))
+    if on_cpu == plan:
+        return run(plan)
+    return lax.platform_dependent(cpu=lambda: run(on_cpu), default=lambda: run(plan))
+
+
+def _statistics(
+    plan: Plan, hidden: jax.Array, kernel: jax.Array, bias: jax.Array, labels: jax.Array
+) -> Statistics:
     def add_chunk(sums: tuple[jax.Array, ...], step: jax.Array) -> tuple[jax.Array, ...]:
         peak, total, at_label, logit_sum = sums
         own_kernel, own_bias = (plan.chunks.take(x, step) for x in (kernel, bias))
-        logits, counted, is_label, _ = _chunk_logits(
-            plan, step, hidden, own_kernel, own_bias, labels
-        )
-        masked = jnp.where(counted, logits, -jnp.inf)
-        new_peak = jnp.maximum(peak, masked.max(-1))
-        total = total * jnp.exp(peak - new_peak) + jnp.exp(masked - new_peak[..., None]).sum(-1)
-        at_label += jnp.where(is_label, masked, 0).sum(-1)
+        logits, counted, _ = _chunk_logits(plan, step, hidden, own_kernel, own_bias)
+        new_peak = jnp.maximum(peak, logits.max(-1))
+        total = total * jnp.exp(peak - new_peak) + jnp.exp(logits - new_peak[..., None]).sum(-1)
+        place = plan.chunks.place_of(labels, step)
+        at_label = jnp.where(place >= 0, take_classes(logits, place[..., None])[..., 0], at_label)
         if plan.smoothing:
             logit_sum += jnp.where(counted, logits, 0).sum(-1)
         return new_peak, total, at_label, logit_sum
@@ -73,20 +85,13 @@ def _product(plan: Plan, hidden: jax.Array, kernel: jax.Array, dtype: np.dtype) 
 
 
 def _chunk_logits(
-    plan: Plan,
-    step: jax.Array,
-    hidden: jax.Array,
-    kernel: jax.Array,
-    bias: jax.Array,
-    labels: jax.Array,
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """Return finite logits, which of them count, which is the label's, and the kernel as used."""
-    classes = plan.chunks.classes(step)
-    counted = (classes >= 0) & (bias != -jnp.inf)
+    plan: Plan, step: jax.Array, hidden: jax.Array, kernel: jax.Array, bias: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Return the logits, which of them count (the others are -inf), and the kernel as used."""
+    counted = plan.chunks.is_new(step) & (bias != -jnp.inf)
     kernel = jnp.where(counted[None], kernel, 0)  # a masked class may hold anything
-    classes, counted, bias = (_as_row(x, hidden) for x in (classes, counted, bias))
-    logits = _product(plan, hidden, kernel, hidden.dtype) + jnp.where(counted, bias, 0)
-    return logits, counted, classes == labels[..., None], kernel
+    bias = _as_row(jnp.where(counted, bias, -jnp.inf), hidden)
+    return _product(plan, hidden, kernel, hidden.dtype) + bias, _as_row(counted, hidden), kernel
 
 
 def _as_row(x: jax.Array, like: jax.Array) -> jax.Array:
@@ -99,8 +104,9 @@ def _chunk_changes(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array
     With `dz` the tangent of the logits, they are `Σ softmax · dz`, `dz[label]` and `Σ dz`.
     """
     d_hidden, d_kernel, d_bias, hidden, kernel, bias, labels, peak, log_total = arrays
-    logits, counted, is_label, kernel = _chunk_logits(plan, step, hidden, kernel, bias, labels)
-    probs = jnp.exp(jnp.where(counted, logits, -jnp.inf) - peak[..., None] - log_total[..., None])
+    logits, counted, kernel = _chunk_logits(plan, step, hidden, kernel, bias)
+    is_label = positions(logits) == plan.chunks.place_of(labels, step)[..., None]
+    probs = jnp.exp(logits - peak[..., None] - log_total[..., None])
     # In bfloat16 the backward products stay narrow and fast. Small gradients underflow float16.
     dtype = plan.dtype if plan.dtype == jnp.bfloat16 else hidden.dtype
     d_logits = _product(plan._replace(dtype=dtype), d_hidden, kernel, dtype)
@@ -145,7 +151,7 @@ class _Changes(Op):
             ad.instantiate_zeros(ad.Zero(x.aval)) if i in wanted else x for i, x in enumerate(args)
         ]
 
-        def add_chunk(gradients: list[jax.Array], step: jax.Array) -> list[jax.Array]:
+        def add_chunk(plan: Plan, gradients: list[jax.Array], step: jax.Array) -> list[jax.Array]:
             own = _take_chunks(plan, arrays, step)
             changes = functools.reduce(
                 jax.vmap, vmaps, functools.partial(_chunk_changes, plan, step)
@@ -161,9 +167,10 @@ class _Changes(Op):
                 for i, gradient, share in zip(wanted, gradients, shares, strict=True)
             ]
 
-        found = dict(
-            zip(wanted, plan.chunks.fold(add_chunk, [arrays[i] for i in wanted]), strict=True)
-        )
+        def run(plan: Plan) -> list[jax.Array]:
+            return plan.chunks.fold(functools.partial(add_chunk, plan), [arrays[i] for i in wanted])
+
+        found = dict(zip(wanted, _for_each_platform(run, plan), strict=True))
         return [found.get(i) for i in range(len(args))]
 
 
