@@ -262,13 +262,13 @@ class Categorical:
             [0.75, 0.0, 0.25, 0.0]
         """
         function = "Categorical.truncate"
-        count = None if top_k is None else self._count(top_k)
-        nucleus = None if top_p is None else self._fraction("truncate", "top_p", top_p)
-        floor = None if min_p is None else self._fraction("truncate", "min_p", min_p)
-        cuts = {"top_k": count, "top_p": nucleus, "min_p": floor}
-        broadcast_shape(function, **{name: x.shape for name, x in cuts.items() if x is not None})
+        cuts = {} if top_k is None else {"top_k": self._count(top_k)}
+        for name, value in [("top_p", top_p), ("min_p", min_p)]:
+            if value is not None:
+                cuts[name] = self._fraction("truncate", name, value)
+        broadcast_shape(function, **{name: cut.shape for name, cut in cuts.items()})
         keep_ties = as_flag(function, "keep_ties", keep_ties)
-        return _unflatten(self._form, [truncate(self._rows, count, nucleus, floor, keep_ties)])
+        return _unflatten(self._form, [truncate(self._rows, cuts, keep_ties)])
 
     def _count(self, top_k: Any) -> jax.Array:
         function = "Categorical.truncate"

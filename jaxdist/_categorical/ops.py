@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxdist._categorical import accelerator, cpu, default
+from jaxdist._categorical import accelerator, cpu, default, native
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
 
 keep = Op(
@@ -13,7 +13,11 @@ sums_to_the_end = LinearOp(
 )
 # As primitives, these two also hide their batched scatters, on which `checkify` fails in JAX 0.10.
 first_turns = Op("first_turns", Lowerings(default.first_turns))
-_pick = LinearOp("pick", Lowerings(default.pick), transpose=Lowerings(default.place))
+_pick = LinearOp(
+    "pick",
+    Lowerings(default.pick),
+    transpose=Lowerings(default.place, native=native.place),
+)
 
 
 def pick(rows: jax.Array, index: jax.Array) -> jax.Array:

@@ -1,6 +1,5 @@
 """The probability of given classes, the distribution function, and its inverse."""
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -8,8 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 
 import shape_poly
-from jaxdist._categorical import ops
+from jaxdist._categorical import native, ops
 from jaxdist._core.dtypes import is_floating
+from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._sampling.bits import rank_of
 from jaxdist._sampling.indexing import (
     LARGEST_INDEX,
@@ -21,6 +21,7 @@ from jaxdist._sampling.indexing import (
 from jaxdist._sampling.rows import Normalized, rowwise
 from jaxdist._sampling.search import bisect
 from jaxdist._sampling.weights import is_possible, log_weights, nan_unless
+from shape_poly import Dim
 
 
 @rowwise()
@@ -30,20 +31,34 @@ def log_prob(rows: Normalized, value: jax.Array, where: jax.Array | None = None)
 
 def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = None) -> jax.Array:
     index = as_index(value)
+    excused = rows.good if where is None else rows.good | ~where.astype(bool)
     if rows.from_logits:
         # This is linear in the logits, so a bad row needs no harmless entries: that saves the
         # backward pass a slow step for each value.
-        logits = ops.pick(_constant_unless(rows.good, rows.entries), index)
-        found = log_weights(logits, rows.peak, True) - jnp.log(rows.total)
+        logits, log_total = _constant_unless(rows.good, rows.entries), jnp.log(rows.total)
+        log_total += nan_unless(excused, log_total.dtype)
+        found = _log_prob_of_logits(logits, index, rows.peak, log_total, shape=logits.shape)
     else:
         found = _look_up(rows.entries, index, rows.log_probs)
-    found = nan_where_nan(
-        value, jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
-    )
-    if where is None:
-        return rows.result(found)
-    where = where.astype(bool)
-    return dataclasses.replace(rows, good=rows.good | ~where).result(jnp.where(where, found, 0))
+        found = jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
+        found += nan_unless(excused, found.dtype)
+    found = nan_where_nan(value, found)
+    return (found if where is None else jnp.where(where, found, 0)).astype(rows.dtype)
+
+
+def _of_logits(
+    logits: jax.Array,
+    index: jax.Array,
+    peak: jax.Array,
+    log_total: jax.Array,
+    *,
+    shape: tuple[Dim, ...],
+) -> jax.Array:
+    found = log_weights(ops.pick(logits, index), peak, True) - log_total
+    return jnp.where(is_class(index, shape[-1]), found, -jnp.inf - lax.stop_gradient(log_total))
+
+
+_log_prob_of_logits = Op("log_prob", Lowerings(_of_logits, native=native.look_up))
 
 
 @rowwise()

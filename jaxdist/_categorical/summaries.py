@@ -2,10 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from jaxdist._sampling.bits import bits_of
 from jaxdist._sampling.indexing import positions
 from jaxdist._sampling.rows import Normalized, rowwise
 
@@ -22,13 +19,7 @@ def probs(rows: Normalized) -> jax.Array:
 
 @rowwise()
 def mode(rows: Normalized) -> jax.Array:
-    return jnp.where(rows.good, first_peak(rows), -1)
-
-
-def first_peak(rows: Normalized) -> jax.Array:
-    # As floats, subnormal weights would all be equal.
-    ordered = rows.given if rows.from_logits else bits_of(rows.entries)
-    return lax.argmax(ordered, ordered.ndim - 1, np.int32)[..., None]
+    return jnp.where(rows.good, rows.mode, -1)
 
 
 @rowwise()

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._categorical.summaries import first_peak
 from jaxdist._sampling.indexing import positions
 from jaxdist._sampling.rows import Normalized, rowwise
 from jaxdist._sampling.weights import log_weights, nan_unless
@@ -20,7 +19,7 @@ def temper(rows: Normalized, temperature: jax.Array) -> jax.Array:
         gaps = log_weights(gaps, lax.stop_gradient(gaps).max(-1, keepdims=True), True)
     temperature = temperature.astype(gaps.dtype)
     positive = temperature >= jnp.finfo(gaps.dtype).tiny
-    greedy = jnp.where(positions(gaps) == first_peak(rows), 0, -jnp.inf).astype(gaps.dtype)
+    greedy = jnp.where(positions(gaps) == rows.mode, 0, -jnp.inf).astype(gaps.dtype)
     logits = jnp.where(positive, _divide(gaps, jnp.where(positive, temperature, 1)), greedy)
     return logits + nan_unless(rows.good & (temperature >= 0), logits.dtype)
 

@@ -1,35 +1,64 @@
-"""Top-k, top-p and min-p."""
+"""Top-k, top-p and min-p. For logits all three are one primitive, which a C++ kernel can take."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._categorical import ops
+from jaxdist._categorical import native, ops
+from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._sampling.indexing import as_index
 from jaxdist._sampling.ops import row_sum
-from jaxdist._sampling.rows import Normalized, Rows, rowwise
+from jaxdist._sampling.rows import Rows, normalize, rowwise
 from jaxdist._sampling.weights import impossible, nan_unless, weigher
 
-Cut = jax.Array | None
 
-
-@functools.partial(jax.jit, static_argnums=4)
-def truncate(rows: Rows, top_k: Cut, top_p: Cut, min_p: Cut, keep_ties: bool) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=2)
+def truncate(rows: Rows, cuts: dict[str, jax.Array], keep_ties: bool) -> jax.Array:
     """Return the entries with the classes that are cut made impossible."""
-    run = rowwise(per_class=True)(lambda *args: _truncate(keep_ties, *args))
-    return run(rows, top_k, top_p, min_p)
+
+    @rowwise(per_class=True, normalized=False)
+    def run(rows: Rows, *settings: jax.Array) -> jax.Array:
+        options: Any = {"names": tuple(cuts), "keep_ties": keep_ties}
+        if not rows.from_logits:
+            return _truncate(rows.entries, *settings, from_logits=False, **options)
+        kept = _truncate_logits(*lax.stop_gradient((rows.entries, *settings)), **options)
+        return _kept_of(rows.entries, kept)
+
+    return run(rows, *cuts.values())
 
 
-def _truncate(keep_ties: bool, rows: Normalized, top_k: Cut, top_p: Cut, min_p: Cut) -> jax.Array:
-    entries, masked, good = rows.given, impossible(rows.from_logits), rows.good
+@jax.custom_jvp
+def _kept_of(logits: jax.Array, kept: jax.Array) -> jax.Array:
+    """Return `kept`, which has the derivatives of `logits` where it is finite."""
+    return kept
+
+
+@_kept_of.defjvp
+def _kept_of_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _kept_of(*primals), jnp.where(jnp.isfinite(primals[1]), tangents[0], 0)
+
+
+def _truncate(
+    entries: jax.Array,
+    *settings: jax.Array,
+    names: tuple[str, ...],
+    keep_ties: bool,
+    from_logits: bool = True,
+) -> jax.Array:
+    top_k, top_p, min_p = map(
+        dict(zip(names, settings, strict=True)).get, ["top_k", "top_p", "min_p"]
+    )
+    rows = normalize(Rows(entries, from_logits))
+    masked, good = impossible(from_logits), rows.good
     keep = functools.partial(ops.keep, keep_ties=keep_ties)
     if top_k is not None:
         good &= top_k >= 1
         count = jnp.where(good, as_index(top_k), 1)
         entries = jnp.where(keep(lax.stop_gradient(entries), count, by_mass=False), entries, masked)
-    weights = weigher(rows.peak, rows.from_logits)(lax.stop_gradient(entries))
+    weights = weigher(rows.peak, from_logits)(lax.stop_gradient(entries))
     if top_p is not None:
         top_p = lax.stop_gradient(top_p).astype(weights.dtype)
         good &= (top_p >= 0) & (top_p <= 1)
@@ -40,6 +69,9 @@ def _truncate(keep_ties: bool, rows: Normalized, top_k: Cut, top_p: Cut, min_p: 
     if min_p is not None:
         min_p = min_p.astype(weights.dtype)
         good &= (min_p >= 0) & (min_p <= 1)
-        heaviest = weigher(rows.peak, rows.from_logits)(rows.peak)
+        heaviest = weigher(rows.peak, from_logits)(rows.peak)
         entries = jnp.where(weights >= min_p * heaviest, entries, masked)
     return jnp.where(good, entries, nan_unless(good, entries.dtype))
+
+
+_truncate_logits = Op("truncate_logits", Lowerings(_truncate, native=native.truncate))

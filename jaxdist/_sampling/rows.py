@@ -13,7 +13,10 @@ from jax import lax
 import shape_poly
 from jaxdist._core.checks import as_array, known_true
 from jaxdist._core.dtypes import floating_dtype, is_floating, widen
+from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
+from jaxdist._sampling import native
+from jaxdist._sampling.bits import bits_of
 from jaxdist._sampling.ops import row_sum
 from jaxdist._sampling.weights import (
     is_good_total,
@@ -73,6 +76,7 @@ class Normalized:
     good: jax.Array
     peak: jax.Array  # in that dtype too
     total: jax.Array  # of the weights relative to the peak
+    mode: jax.Array
     from_logits: bool = field(metadata={"static": True})
     dtype: np.dtype = field(metadata={"static": True})  # of results
 
@@ -96,16 +100,26 @@ class Normalized:
         return (values + nan_unless(self.good, values.dtype)).astype(self.dtype)
 
 
+def _summary(entries: jax.Array, *, from_logits: bool) -> list[jax.Array]:
+    """Return each row's peak, the sum of its weights relative to that, and its mode."""
+    wide = widen(entries)
+    peak = wide.max(-1, keepdims=True).astype(entries.dtype)
+    total = row_sum(lambda x, peak: weigher(peak, from_logits)(x), wide, peak)
+    ordered = entries if from_logits else bits_of(wide)  # as floats, subnormal weights are equal
+    return [peak, total, lax.argmax(ordered, entries.ndim - 1, np.int32)[..., None]]
+
+
+_summarize = Op("summarize", Lowerings(_summary, native=native.summarize), multiple_results=True)
+
+
 def normalize(rows: Rows) -> Normalized:
     from_logits, entries = rows.from_logits, widen(rows.entries)
-    constant = lax.stop_gradient(entries)
-    peak = constant.max(-1, keepdims=True).astype(rows.entries.dtype)
-    total = row_sum(lambda x, peak: weigher(peak, from_logits)(x), constant, peak)
+    peak, total, mode = _summarize(lax.stop_gradient(rows.entries), from_logits=from_logits)
     good = is_good_total(total)
     peak = jnp.where(good, peak, 1)
     total = _as_sum_of(from_logits, jnp.where(good, total, 1), jnp.where(good, entries, 1), peak)
     dtype = rows.entries.dtype if rows.narrow is None else rows.narrow
-    return Normalized(entries, rows.entries, good, peak, total, from_logits, dtype)
+    return Normalized(entries, rows.entries, good, peak, total, mode, from_logits, dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -121,18 +135,23 @@ def _as_sum_of_jvp(from_logits: bool, primals: Any, tangents: Any) -> tuple[jax.
     return _as_sum_of(from_logits, *primals), d_weights.sum(-1, keepdims=True)
 
 
-def rowwise(*, per_class: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def rowwise(
+    *, per_class: bool = False, normalized: bool = True
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function of `Rows` and of arrays that broadcast against their batch.
 
     The function gets them all at one rank, the arrays with a last axis of size 1, and the `Rows`
-    normalised. The last axis of its result lists classes if `per_class`, else it is dropped.
+    as `Normalized` if `normalized`. The last axis of its result lists classes if `per_class`, else
+    it is dropped.
     """
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
         def aligned(*args: Any) -> jax.Array:
             rank = max(leaf.ndim for leaf in jax.tree.leaves(args))
             args = jax.tree.map(lambda x: lax.expand_dims(x, range(rank - x.ndim)), args)
-            result = fn(*(normalize(arg) if isinstance(arg, Rows) else arg for arg in args))
+            result = fn(
+                *(normalize(arg) if normalized and isinstance(arg, Rows) else arg for arg in args)
+            )
             return result if per_class else result[..., 0]
 
         @jax.jit
