@@ -244,13 +244,15 @@ def rows(group, build, targets):
 
 
 WORKLOADS = [
-    *rows("resize, linear", partial(forward, with_opencv=True), {"JAX": 7, "PyTorch": 1.5}),
-    *rows("resize, gradient", gradient, {"JAX|PyTorch": 1.5}),
+    *rows(
+        "resize, linear", partial(forward, with_opencv=True), {"JAX": 7, "PyTorch": 2, "OpenCV": 1}
+    ),
+    *rows("resize, gradient", gradient, {"JAX": 1.5, "PyTorch": 2}),
     *rows("resize, nearest", partial(forward, method="nearest"), {"JAX|PyTorch": 1}),
     *rows("resize, cubic", partial(forward, method="cubic"), {"JAX|PyTorch": 1}),
     *rows("resize, uint8 to float32", partial(forward, dtype=np.uint8), {"JAX|PyTorch": 1}),
-    *rows("resize, NCHW", partial(forward, channels_first=True), {"JAX|PyTorch": 1}),
-    *rows("resize, without antialiasing", as_opencv, {}),
+    *rows("resize, NCHW", partial(forward, channels_first=True), {"JAX": 1, "PyTorch": 2}),
+    *rows("resize, without antialiasing", as_opencv, {"OpenCV": 1}),
     Workload("resize, long signal", "10,000 → 7", long_signal, {}),
     *(
         Workload(

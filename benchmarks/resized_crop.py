@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxdist
 from benchmarks.resize import channels_last, draw, within_one_level
-from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+from benchmarks.workload import Contest, Jitted, Plain, Workload
 
 BATCH, SIZE = (64, 512, 512, 3), (224, 224)
 
@@ -32,7 +32,7 @@ def by_scale_and_translate(image, box):
 
 def agree_inside(ours, theirs):
     """Leave out the border, where `scale_and_translate` reads past the box."""
-    close(1e-3)(ours[:, 2:-2, 2:-2], theirs[:, 2:-2, 2:-2])
+    within_one_level(ours[:, 2:-2, 2:-2], theirs[:, 2:-2, 2:-2])
 
 
 def torch_loop(images, boxes):
@@ -49,11 +49,11 @@ def torch_loop(images, boxes):
     return Plain(run, lambda crops: channels_last(np.concatenate(crops)), within_one_level)
 
 
-def random_crops(scale):
+def random_crops(dtype, scale):
     images = draw(BATCH, scale, np.uint8)
     args = [images, random_boxes(len(images))]
     return Contest(
-        Jitted(partial(jaxdist.resized_crop, shape=SIZE), args),
+        Jitted(partial(jaxdist.resized_crop, shape=SIZE, dtype=dtype), args),
         {
             "JAX": lambda: Jitted(by_scale_and_translate, args, check=agree_inside),
             "PyTorch": partial(torch_loop, *args),
@@ -64,6 +64,11 @@ def random_crops(scale):
 
 WORKLOADS = [
     Workload(
-        "resized_crop", "64 × 512² uint8 → 224²", random_crops, {"JAX": 3}, memory_peers=["JAX"]
+        "resized_crop",
+        f"64 × 512² uint8 → 224² {dtype}",
+        partial(random_crops, dtype),
+        {"JAX": 3, "PyTorch": 1.5},
+        memory_peers=["JAX"],
     )
+    for dtype in ("uint8", "float32")
 ]
