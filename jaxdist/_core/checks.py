@@ -196,8 +196,10 @@ def known_true(flag: jax.Array) -> bool:
     """
     if isinstance(flag, jax.core.Tracer):
         return False
-    with jax.transfer_guard_device_to_host("allow"):  # this transfer is meant
+    if jax.transfer_guard_device_to_host.value in (None, "allow"):
         # NumPy reads the buffer in place, several times faster than `bool(flag)`.
+        return bool(np.asarray(flag))
+    with jax.transfer_guard_device_to_host("allow"):  # this transfer is meant
         return bool(np.asarray(flag))
 
 

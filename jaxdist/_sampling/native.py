@@ -8,6 +8,8 @@ import numpy as np
 from jaxdist import _native
 from jaxdist._core.lowering import Native
 
+SHORTEST_ROW = 32  # a shorter one does not fill the vectors of a pass, nor repay the call
+
 
 def _summarize(entries: jax.Array, **_: Any) -> list[jax.Array]:
     shape = (*entries.shape[:-1], 1)
@@ -15,6 +17,8 @@ def _summarize(entries: jax.Array, **_: Any) -> list[jax.Array]:
     return _native.call("summarize_logits", results, entries)
 
 
-summarize = Native(
-    _summarize, lambda entries, from_logits: from_logits and entries.dtype == np.float32
-)
+def _accepts(entries: Any, *, from_logits: bool) -> bool:
+    return from_logits and entries.dtype == np.float32 and entries.shape[-1] >= SHORTEST_ROW
+
+
+summarize = Native(_summarize, _accepts)

@@ -92,7 +92,7 @@ def mapped_step(logits, top_p):
 
 
 def test_vmap_is_one_call_of_each_kernel_and_an_export_has_none(instruction_set):
-    args = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32), np.float32([0.5, 0.9])
+    args = np.random.default_rng(0).normal(size=(4, 40)).astype(np.float32), np.float32([0.5, 0.9])
     assert_allclose(*both_ways(mapped_step, instruction_set, *args), rtol=1e-5, atol=1e-6)
     with _native.using(instruction_set):
         text = jax.jit(mapped_step).lower(*args).as_text()
