@@ -28,7 +28,7 @@ def measure(workload: Workload, baseline: Baseline | None) -> Result | None:
     contest = workload.build(1)
     runners = enter(contest, PEERS.value)
     if baseline:
-        runners += baseline.runners(workload, contest, runners[0])
+        runners += baseline.runners(workload, contest, runners)
     if not TIMED.value:
         return None
     timed = race(runners, budget_seconds)

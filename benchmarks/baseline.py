@@ -12,7 +12,7 @@ from unittest import mock
 import jax
 
 from benchmarks import measure
-from benchmarks.measure import BASELINE, BASELINE_EXPORTED, Runner
+from benchmarks.measure import BASELINE, BASELINE_EXPORTED, EXPORTED, Runner
 from benchmarks.rows import rows_by_module
 from benchmarks.workload import Contest, Jitted, Workload
 
@@ -31,11 +31,12 @@ class Baseline:
             imported = self._process.submit(_package_folder).result()
         assert imported == (folder / "jaxdist").resolve(), f"the baseline imported {imported}"
 
-    def runners(self, workload: Workload, contest: Contest, ours: Runner) -> list[Runner]:
+    def runners(self, workload: Workload, contest: Contest, entered: list[Runner]) -> list[Runner]:
         """Return its runners for a row, after checking its result; none if it lacks the op."""
+        ours, with_export = entered[0], any(runner.name == EXPORTED for runner in entered)
         (module,) = (m for m, rows in rows_by_module("WORKLOADS").items() if workload in rows)
         try:
-            results = self._process.submit(_prepare, module, workload.title).result()
+            results = self._process.submit(_prepare, module, workload.title, with_export).result()
         except (AttributeError, TypeError, ValueError) as error:
             print(f"  the baseline cannot run this row: {error}", file=sys.stderr)
             return []
@@ -52,13 +53,13 @@ def _package_folder() -> Path:
     return Path(importlib.import_module("jaxdist").__path__[0]).resolve()
 
 
-def _prepare(module: str, title: str) -> dict[str, Any]:
+def _prepare(module: str, title: str, with_export: bool) -> dict[str, Any]:
     _runners.clear()
     jax.clear_caches()
     (workload,) = (w for w in importlib.import_module(module).WORKLOADS if w.title == title)
     contest = workload.build(1)
     _runners[BASELINE] = measure.prepare(BASELINE, contest.ours)
-    if contest.export_specs:
+    if with_export:
         exported = measure.exported_call(contest.ours, contest.export_specs)
         _runners[BASELINE_EXPORTED] = measure.prepare(BASELINE_EXPORTED, exported)
     results = {name: runner.run() for name, runner in _runners.items()}

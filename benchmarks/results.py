@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -42,6 +42,13 @@ class Result:
         """Return the ratio to the fastest of a target's rivals, or None if none of them ran."""
         names = self.peers if rivals == "fastest" else rivals.split("|")
         return min((self.ratios[name] for name in names if name in self.ratios), default=None)
+
+    def target(self, peer: str) -> float:
+        """Return the least ratio that is wanted against a peer."""
+        wanted = self.targets.items()
+        return max(
+            (x for who, x in wanted if who == "fastest" or peer in who.split("|")), default=0
+        )
 
     def verdicts(self) -> dict[str, bool]:
         """Return whether each target is met. A floor is listed only where it is not."""
@@ -143,12 +150,13 @@ def group_table(results: Sequence[Result]) -> str:
     return markdown(rows + [across("geometric mean", statistics.geometric_mean)] * (len(rows) > 3))
 
 
-def tables(results: Sequence[Result]) -> str:
+def by_group(results: Sequence[Result]) -> dict[str, list[Result]]:
     groups = dict.fromkeys(result.group for result in results)
-    return "\n".join(
-        f"### {group}\n\n{group_table([r for r in results if r.group == group])}\n"
-        for group in groups
-    )
+    return {group: [result for result in results if result.group == group] for group in groups}
+
+
+def tables(results: Sequence[Result], table: Callable[..., str] = group_table) -> str:
+    return "\n".join(f"### {group}\n\n{table(rows)}\n" for group, rows in by_group(results).items())
 
 
 def count_table(counts: Sequence[Count]) -> str:
