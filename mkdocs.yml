@@ -9,7 +9,7 @@ theme:
 
 nav:
   - index.md
-  - Symbolic sizes: [sizes.md, export.md]
+  - Symbolic sizes: [sizes.md, export.md, serving.md]
   - Images: [resize.md, warping.md, normalization.md]
   - Numbers: [probability.md, arithmetic.md]
   - In practice: [porting.md, errors.md, devices.md, performance.md]

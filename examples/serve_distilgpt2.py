@@ -68,9 +68,7 @@ def main(_):
     expected = np.asarray(original)[0, np.array(LENGTHS) - 1]
     np.testing.assert_allclose(served, expected, rtol=1e-4, atol=1e-3)
     print(f"The logits differ from the model's by at most {np.abs(served - expected).max():.1e}.")
-    print(
-        f"After {tokenizer.decode(tokens[0, :21])!r} comes {tokenizer.decode(served[9].argmax())!r}."
-    )
+    print(f"The longest request is followed by {tokenizer.decode(served[-1].argmax())!r}.")
 
 
 if __name__ == "__main__":
