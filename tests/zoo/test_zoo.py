@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.shapes.support import case_at, normal, refusal, suggested
 from tests.zoo import hugging_face_models, jax_models, keras_models
 from tests.zoo.entry import assert_same
 
+ROOT = Path(__file__).parents[2]
 ENTRIES = [*keras_models.ENTRIES, *hugging_face_models.ENTRIES, *jax_models.ENTRIES]
 BY_NAME = {f"{entry.library} {entry.name}": entry for entry in ENTRIES}
 
@@ -70,5 +72,11 @@ def test_a_hugging_face_output_comes_back_from_a_file_as_a_dict(tmp_path):
 
 
 def test_the_pretrained_example_passes_its_own_check(tmp_path):
-    script = Path(__file__).parents[2] / "examples" / "serve_distilgpt2.py"
+    script = ROOT / "examples" / "serve_distilgpt2.py"
     subprocess.run([sys.executable, script, "--out", tmp_path], check=True)
+
+
+def test_the_readmes_pretrained_model(tmp_path):
+    (snippet,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    script = snippet + "assert logits.shape == (1, 4, 50257)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
