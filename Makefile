@@ -3,21 +3,35 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
+CMAKE_OPTIONS := -DJAXDIST_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
 
 # Compiling only the modules that get imported halves the time of an install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-optimized test-zoo lint docs test-manual dist test-dist test-peers
-.PHONY: bench bench-h100 bench-serving
+.PHONY: demo native test test-optimized test-sanitized test-zoo lint docs test-manual dist
+.PHONY: test-dist test-peers bench bench-h100 bench-serving
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
-test: $(VENV)/has-dev
+native: $(VENV)/has-dev
+	$(CMAKE) -B build/native $(CMAKE_OPTIONS)
+	$(CMAKE) --build build/native --parallel 2
+	$(CMAKE) --install build/native --prefix .
+
+test: $(VENV)/has-dev native
 	$(PYTEST) --quick $(ARGS)
 
-test-optimized: $(VENV)/has-dev
+test-optimized: $(VENV)/has-dev native
 	$(PYTEST) $(ARGS)
+
+test-sanitized: $(VENV)/has-dev
+	$(CMAKE) -B build/sanitized $(CMAKE_OPTIONS) -DJAXDIST_SANITIZE=ON
+	$(CMAKE) --build build/sanitized --parallel 2
+	JAXDIST_TEST_KERNELS=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m pytest -q --quick -s tests/native --ignore tests/native/test_loader.py
 
 test-zoo: $(VENV)/has-zoo
 	$(PYTEST) --quick tests/zoo $(ARGS)
@@ -26,6 +40,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror jaxdist/_native/*.cc jaxdist/_native/*.h
 
 docs: $(VENV)/has-docs
 	$(BIN)/mkdocs build --strict
@@ -39,10 +54,10 @@ dist: $(VENV)/has-docs
 test-dist: $(VENV)/has-docs
 	$(PYTEST) tests/manual/test_distributions.py $(ARGS)
 
-test-peers: $(VENV)/has-peers
+test-peers: $(VENV)/has-peers native
 	$(PYTEST) tests/peers $(ARGS)
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-bench native
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-h100: $(VENV)/cuda-compiler
@@ -61,8 +76,9 @@ $(VENV)/cuda-compiler: $(VENV)/has-dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# A stamp file for each extra of pyproject.toml.
+# A stamp file for each extra of pyproject.toml. The kernels are built once, by `make native`.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	@echo "Installing jaxdist[$*] into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --config-settings=wheel.cmake=false \
+	    --editable ".[$*]"
 	touch $@
