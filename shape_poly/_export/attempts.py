@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import jax
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import Exported
 
@@ -68,13 +69,13 @@ class Follower:
     def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome:
         """The outcome at `sizes`. Its conditions begin with the `known` ones, which hold there."""
         trace = self._answer_truly(sizes, known)
-        if trace.outcome.error is not None:
-            if error := self.own_error(sizes):
-                conditions = self._with_negated_doubts(trace)
-                return Outcome("raises", conditions, sizes, error=error)
+        own = self.own_error(sizes) if trace.outcome.error else None
+        if own and (not known or _is_faithful(trace.outcome, own)):
+            return Outcome("raises", self._with_negated_doubts(trace), sizes, error=own)
+        if trace.outcome.error and not own:
             trace = self._retry(trace)
-        if trace.outcome.error is not None:
-            return self._with_fixed_sizes(trace)
+        if trace.outcome.error:
+            return self._with_fixed_sizes(trace, own)
         return self._limit_integers(trace.outcome, len(known))
 
     def own_error(self, sizes: Sizes) -> Exception | None:
@@ -155,8 +156,11 @@ class Follower:
             trace = further
         return trace
 
-    def _with_fixed_sizes(self, trace: _Trace) -> Outcome:
-        """Makes Python ints of as few variables as it takes, if they have few enough values."""
+    def _with_fixed_sizes(self, trace: _Trace, own: Exception | None) -> Outcome:
+        """Makes Python ints of as few variables as it takes, if they have few enough values.
+
+        It takes enough for the function to export, or to get as far as its `own` error.
+        """
         sizes, error = trace.outcome.sizes, trace.outcome.error
         assert error is not None
         conditions = self._with_negated_doubts(trace)
@@ -164,16 +168,20 @@ class Follower:
 
         def attempt(names: Sequence[str]) -> Outcome:
             fixed = [Condition(("==", name, sizes[name]), reason, lines, "fixed") for name in names]
-            return self._answer_truly(sizes, [*conditions, *fixed]).outcome
+            result = self._answer_truly(sizes, [*conditions, *fixed])
+            if own and result.outcome.error and _is_faithful(result.outcome, own):
+                return Outcome("raises", self._with_negated_doubts(result), sizes, error=own)
+            return result.outcome
 
         already = fixed_names(conditions)
         needed = [name for name in self.request.names if name not in already]
         best = attempt(needed) if needed else trace.outcome
-        if best.error is not None:  # No size is to blame.
-            return Outcome("unexportable", conditions, sizes, error=best.error)
+        if best.status == "unexportable":  # No size is to blame.
+            status: Any = "raises" if own else "unexportable"
+            return Outcome(status, conditions, sizes, error=own or best.error)
         for name in needed.copy():
             fewer = [other for other in needed if other != name]
-            if fewer and (outcome := attempt(fewer)).error is None:
+            if fewer and (outcome := attempt(fewer)).status != "unexportable":
                 needed, best = fewer, outcome
         limited = self._limit_integers(best, len(conditions))
         return limited._replace(error=error) if limited.status == "unexportable" else limited
@@ -238,6 +246,15 @@ def fixed_names(conditions: Sequence[Condition]) -> list[str]:
 
 def summary(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or repr(error)
+
+
+def _is_faithful(outcome: Outcome, own: Exception) -> bool:
+    """Whether a trace failed where concrete sizes do, and not for want of a Python int."""
+    assert outcome.error is not None
+    if isinstance(outcome.error, jax.errors.JAXTypeError) and type(own) is not type(outcome.error):
+        return False
+    ours, theirs = (frames.users_lines(frames.failing_lines(e))[-1:] for e in (outcome.error, own))
+    return ours == theirs
 
 
 def _place(trace: _Trace) -> tuple[Line, ...] | None:

@@ -128,8 +128,8 @@ def _example_raises(follower: Follower, outcome: Outcome) -> Exception:
 
 def unexportable(request: Request, outcome: Outcome) -> Exception:
     """The error for an example that runs, but that no symbolic size gets through."""
-    if not outcome.culprits:
-        assert outcome.error is not None
+    lines = outcome.culprits[0].lines if outcome.culprits else ()
+    if outcome.error and not (frames.users_lines(lines) or frames.library_function(lines)):
         return outcome.error
     first = outcome.culprits[0]
     names = variables(*(condition.claim for condition in outcome.culprits))

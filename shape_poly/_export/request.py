@@ -28,7 +28,7 @@ from shape_poly._export.constraints import (
 )
 from shape_poly._export.spec import read_spec, spec_sizes
 from shape_poly._proof.prove import ANY, satisfiable, smallest
-from shape_poly._tracing.dims import Dim, tree_of
+from shape_poly._tracing.dims import Dim, scope_of, tree_of
 from shape_poly._tracing.operators import MAX_CLAMP_NESTING
 
 
@@ -103,6 +103,12 @@ class Request:
         leaves = [leaf for leaf in jax.tree.leaves(self._arguments) if isinstance(leaf, _Leaf)]
         dims = [d for leaf in leaves for d in leaf.dims if is_symbolic_dim(d) and d.scope is scope]
         self.names = variables(*map(tree_of, dims))
+        shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self._arguments))
+        taken = (
+            *(size for shape in shapes for size in shape),
+            *(d for x in leaves for d in x.dims),
+        )
+        scope_of(*taken)  # Raises for an example whose symbolic sizes would meet ours.
         self._sizes = [size for leaf in leaves for size in leaf.sizes if not is_symbolic_dim(size)]
         equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
         self._check(equations)

@@ -37,7 +37,10 @@ class Executable:
         self._transformable = jax.jit(transformable(program, contents.vjp_order))
 
     def compile(self) -> None:
-        with self._lock:  # Threads that meet a new size together compile it once.
+        with (
+            self._lock,
+            jax.disable_jit(False),
+        ):  # Threads that meet a new size together compile it once.
             if self.compiled is None:
                 self.compiled = self._plain.lower(self.weights, self._types).compile()
 
@@ -48,7 +51,8 @@ class Executable:
         if self.is_placed_otherwise(arrays):
             return self._plain(self.weights, arrays)
         self.compile()
-        return self.compiled(self.weights, arrays)
+        with jax.disable_jit(False):
+            return self.compiled(self.weights, arrays)
 
     def warm(self, arrays: list[Any]) -> None:
         if self.is_placed_otherwise(arrays):

@@ -20,7 +20,7 @@ from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Contents, StoredCase
 from shape_poly._serving.program import Program
 from shape_poly._serving.signature import Argument, Signature
-from shape_poly._serving.structure import ARRAY, describe
+from shape_poly._serving.structure import ARRAY, describe, static_fields
 from shape_poly._tracing import tracing, weights
 
 MAX_FAILURES = 256  # sets of sizes that belong to no case, beyond `max_cases`
@@ -39,7 +39,8 @@ def export_program(
     Where the sizes can answer one of its questions either way, each answer is traced as a case of
     its own. Sizes at which the function raises belong to no case. Where it needs a size as a Python
     int and the constraints leave few enough values, each value is a case. The arrays that it closes
-    over are held once, and enter each case as arguments.
+    over are held once, and enter each case as arguments. JAX arrays are not copied for that, so do
+    not donate them while the program is in use.
 
     Args:
         fn: Any JAX function, jitted or not. It is traced at least once for each case.
@@ -164,7 +165,7 @@ def _signature(request: Request, traced: Any) -> Signature:
             positions, names, paths, traced.jaxpr.in_avals, strict=True
         )
     )
-    signature = Signature(describe(infos), arguments, request.given)
+    signature = Signature(describe(infos), arguments, request.given, static_fields(infos))
     concrete = jax.tree.leaves(request.concrete_arguments(request.example))
     example = iter([leaf.shape for leaf in concrete if getattr(leaf, "shape", ())])
     examples = [next(example) if argument.shape else () for argument in arguments]

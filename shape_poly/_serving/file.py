@@ -37,6 +37,8 @@ def write(path: str | os.PathLike[str], contents: Contents, buckets: Buckets) ->
     from safetensors.numpy import save_file
 
     target = Path(_as_path("save", path)).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"save: the folder of {path} does not exist. Create it first.")
     tensors = {f"weight.{i}": _to_tensor(weight) for i, weight in enumerate(contents.weights)}
     tensors |= {
         f"case.{i}": np.frombuffer(c.serialized, np.uint8) for i, c in enumerate(contents.cases)
@@ -53,7 +55,8 @@ def write(path: str | os.PathLike[str], contents: Contents, buckets: Buckets) ->
     with tempfile.TemporaryDirectory(prefix=f".{target.name[:64]}.", dir=target.parent) as folder:
         draft = Path(folder) / "draft"
         draft.touch()
-        mode = draft.stat().st_mode  # safetensors would leave it readable by its owner alone.
+        # safetensors would leave it readable by its owner alone.
+        mode = (target if target.exists() else draft).stat().st_mode
         save_file(tensors, draft, {_MANIFEST: manifest, _CHECKSUM: _digest(manifest.encode())})
         draft.chmod(mode)
         with draft.open("rb+") as written:
@@ -68,6 +71,7 @@ def _manifest(contents: Contents, buckets: Buckets, tensors: dict[str, np.ndarra
         "jax_version": contents.jax_version,
         "name": contents.name,
         "structure": signature.structure,
+        "static_fields": signature.static_fields,
         "arguments": [
             {
                 "position": a.position,
@@ -183,7 +187,8 @@ def _contents(manifest: Any, stored: Any) -> tuple[Contents, Buckets]:
         for a, aval in zip(manifest["arguments"], types, strict=True)
     )
     rebuild(manifest["structure"], iter(arguments))  # raises for what is no structure
-    signature = Signature(manifest["structure"], arguments, _claims(manifest["constraints"]))
+    constraints, static = _claims(manifest["constraints"]), dict(manifest["static_fields"])
+    signature = Signature(manifest["structure"], arguments, constraints, static)
     weights = tuple(
         _from_tensor(tensor(w["tensor"]), w["dtype"], w["shape"]) for w in manifest["weights"]
     )

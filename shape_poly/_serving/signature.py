@@ -24,7 +24,7 @@ from shape_poly._algebra.expression import (
     show_sizes,
     variables,
 )
-from shape_poly._serving.structure import Structure, is_list_of_numbers, leaves_like
+from shape_poly._serving.structure import Structure, is_list_of_numbers, leaves_like, static_fields
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -50,6 +50,7 @@ class Signature:
     structure: Structure
     arguments: tuple[Argument, ...]
     constraints: Claims
+    static_fields: dict[str, list[str]]
 
     @functools.cached_property
     def symbolic(self) -> list[int]:
@@ -71,7 +72,16 @@ class Signature:
             leaves = list(leaves_like(self.structure, args))
         except ValueError as error:
             raise ValueError(f"The program cannot take these arguments: {error}") from None
-        return [_checked(*pair) for pair in zip(self.arguments, leaves, strict=True)]
+        arrays = [_checked(*pair) for pair in zip(self.arguments, leaves, strict=True)]
+        for path, (kind, digest) in static_fields(args).items() if self.static_fields else ():
+            exported_kind, exported_digest = self.static_fields.get(path, (None, None))
+            if kind == exported_kind and digest != exported_digest:
+                raise ValueError(
+                    f"The program cannot take these arguments: the {kind} at `{path}` has other "
+                    "static fields than the example had. Export again with these; or pass a dict "
+                    "of its children, to run with the example's."
+                )
+        return arrays
 
     def shapes(self, arrays: Sequence[Any]) -> Shapes:
         return tuple([arrays[i].shape for i in self.symbolic])
@@ -88,7 +98,7 @@ class Signature:
         ]
         sizes = _solve([*axes, *equalities])
         for name, value in sizes.items():
-            if not holds(("<=", name, MAX_SIZE), sizes):
+            if isinstance(value, int) and value > MAX_SIZE:
                 self.refuse(shapes, sizes, [("<=", name, MAX_SIZE)], "the program needs")
             if not value >= 1:
                 self.refuse(shapes, sizes, [(">=", name, 1)], "the specs need")

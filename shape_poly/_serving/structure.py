@@ -5,17 +5,22 @@ A structure is `"array"`, None, or a dict with one key that names the container:
 order in which JAX flattens them. Any other pytree node is described as a dict or as a tuple.
 """
 
+import enum
+import hashlib
+import inspect
 import itertools
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, TypeAlias
 
 import jax
+import numpy as np
 from jax.tree_util import DictKey, GetAttrKey
 
 Structure: TypeAlias = str | dict[str, list[Any]] | None
 
 ARRAY = "array"
+MAX_RANK = 64  # NumPy's
 
 
 def describe(tree: Any) -> Structure:
@@ -78,10 +83,41 @@ def leaf_order(structure: Structure, tree: Any) -> list[int] | None:
     return [*map(int, found)] if all(isinstance(mark, str) for mark in found) else None
 
 
-def is_list_of_numbers(tree: Any) -> bool:
-    return type(tree) in (list, tuple) and all(
-        isinstance(item, int | float | complex) or is_list_of_numbers(item) for item in tree
+def is_list_of_numbers(tree: Any, rank: int = MAX_RANK) -> bool:
+    is_list = type(tree) in (list, tuple) and rank > 0
+    return is_list and all(
+        isinstance(item, int | float | complex) or is_list_of_numbers(item, rank - 1)
+        for item in tree
     )
+
+
+def static_fields(tree: Any, path: str = "args") -> dict[str, list[str]]:
+    """For each node of a class of its own: that class's name, and a digest of its static fields."""
+    node = None if tree is None or is_list_of_numbers(tree) else _children(tree)
+    found = {}
+    if node and type(tree) not in (dict, list, tuple):
+        own: Any = jax.tree.structure(tree, is_leaf=lambda child: child is not tree)
+        digest = hashlib.sha256(_text(own.node_data()[1]).encode()).hexdigest()[:16]
+        found[path] = [type(tree).__name__, digest]
+    for key, child in node[1].items() if node else ():
+        found |= static_fields(child, f"{path}[{key!r}]")
+    return found
+
+
+def _text(value: Any, depth: int = 6) -> str:
+    """Like `repr`, but the same in every process."""
+    if isinstance(value, int | float | complex | str | bytes | enum.Enum | np.dtype | np.generic):
+        return repr(value)
+    if isinstance(value, type) or inspect.isroutine(value) or depth == 0:
+        return getattr(value, "__name__", "")
+    if isinstance(value, Mapping | Set):
+        items = value.items() if isinstance(value, Mapping) else value
+        return str(sorted(_text(item, depth - 1) for item in items))
+    if isinstance(value, list | tuple):
+        return str([_text(item, depth - 1) for item in value])
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    fields = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return type(value).__name__ + _text(fields, depth - 1)
 
 
 def _parts(structure: dict[str, list[Any]]) -> tuple[str, dict[Any, Structure]]:

@@ -78,7 +78,7 @@ def lower_shape(original: Original, ctx: Any, shape: Sequence[Any]) -> tuple[Any
             return original(ctx, (dim,))[0]  # which says what the arguments do not give
         if isinstance(size, str):
             return values[size]
-        dim.scope.limits[size] = min(limit, dim.scope.limits.get(size, limit))
+        dim.scope.limit(size, limit)
         return hlo.convert(ctx.dim_var_values[-1].type, program.value(size))
 
     return tuple(map(lower, shape))

@@ -32,6 +32,7 @@ def _sizes() -> list[Hook]:
     unequal = "JAX answers an open question with False, and the wrong branch is exported"
     spelling = "equal sizes would be spelled differently, and grow long"
     no_integer = "Python cannot use a size as an integer"
+    missing = "JAX does not have it"
     orders = {"__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
     return [
         *(
@@ -48,12 +49,21 @@ def _sizes() -> list[Hook]:
         on_size("__bool__", op.truth, unequal, asks(probes.truth), default=None),
         on_size("__hash__", op.hash_of, "a set would not compare", asks(probes.in_a_set)),
         on_size("__int__", op.as_int, no_integer, asks(lambda a, b: int(a))),
-        on_size("__index__", op.as_index, no_integer, probes.index, default=None),
+        on_size("__index__", op.index_method, no_integer, probes.index, default=property()),
         on_size("__mul__", op.repeat, no_integer, asks(lambda a, b: a * [0])),
         on_size("__rmul__", op.repeat, no_integer, asks(lambda a, b: [0] * a)),
         on_size(
             "__pow__", op.power, "JAX has whole powers only",
             lambda a, b: traced(lambda: a**0.5),
+        ),
+        on_size(
+            "__rpow__", op.exponential, "`2 ** n` would wrap around",
+            lambda a, b: traced(lambda: 2**a) and a.scope.limits,  # type: ignore[union-attr]
+        ),
+        on_size("__abs__", op.absolute, missing, lambda a, b: abs(-a) == a, default=None),
+        *(
+            on_size(name, partial(op.bitwise, sign), missing, probes.is_size(name), default=None)
+            for name, sign in {"__and__": "&", "__lshift__": "<<", "__rshift__": ">>"}.items()
         ),
         on_size(
             "__floordiv__", partial(op.division, "floordiv"), spelling,

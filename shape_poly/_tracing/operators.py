@@ -4,6 +4,7 @@ Each function takes JAX's own method first, and leaves to it whatever is not a s
 """
 
 import contextlib
+import functools
 import math
 import numbers
 import operator
@@ -30,7 +31,9 @@ MAX_SPELLING = 4096  # characters in one size
 # that may not fit (a division and a `max` each), 30 s for four.
 MAX_CLAMP_NESTING = 7
 
-_BUILDING_A_SET = {"BUILD_SET", "SET_ADD", "SET_UPDATE", "CONTAINS_OP"}
+# Where Python hashes sizes to tell them apart, and not to look one up in what may be a cache.
+_COLLECTING = {"BUILD_SET", "SET_ADD", "SET_UPDATE", "BUILD_MAP", "MAP_ADD", "CONTAINS_OP"}
+_COLLECTORS = {"set", "frozenset", "add", "update", "dict", "fromkeys", "_count_elements"}
 
 
 def is_ours(value: object) -> bool:
@@ -40,18 +43,28 @@ def is_ours(value: object) -> bool:
 
 def operand(scope: ExportScope, value: Any) -> Tree | None:
     """The tree of an operand; None for one that is JAX's business."""
+    if type(value) is int:
+        return value
     if isinstance(value, SymbolicDim):
-        text = str(value)
-        if len(text) > MAX_SPELLING:
-            scope.give_up(f"A size has grown to more than {MAX_SPELLING} characters.")
-        try:  # JAX's code for checking the arguments has variables such as `args[0].shape[1]`.
-            return parse(text) if value.scope is scope and "[" not in text else None
-        except TooComplexError as error:
-            scope.give_up(f"A size is too complex: {error}.")
+        if (known := scope.trees.get(id(value))) is None:
+            known = value, _read(scope, value)  # Holding the size keeps its `id` its own.
+            if scope.is_tracing:
+                scope.trees[id(value)] = known
+        return known[1]
     if hasattr(value, "__index__") and not isinstance(value, jax.core.Tracer):
         with contextlib.suppress(TypeError):
             return operator.index(value)
     return None
+
+
+def _read(scope: ExportScope, dim: Any) -> Tree | None:
+    text = str(dim)
+    if len(text) > MAX_SPELLING:
+        scope.give_up(f"A size has grown to more than {MAX_SPELLING} characters.")
+    try:  # JAX's code for checking the arguments has variables such as `args[0].shape[1]`.
+        return parse(text) if dim.scope is scope and "[" not in text else None
+    except TooComplexError as error:
+        scope.give_up(f"A size is too complex: {error}.")
 
 
 def _operands(dim: Any, other: Any) -> tuple[Tree, Tree] | None:
@@ -87,7 +100,8 @@ _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operato
 
 
 def equal(original: Original, dim: Any, other: Any) -> Any:
-    if is_ours(dim):  # JAX would call a size unequal to any float and any array.
+    if type(other) not in (int, SymbolicDim) and is_ours(dim):
+        # JAX would call a size unequal to any float and any array.
         other = _as_number(other)
         if isinstance(other, np.ndarray | jax.Array) and _is_asked_by_user(dim.scope):
             return jnp.asarray(dim) == other
@@ -126,9 +140,9 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
     is_lookup = scope.last_hashed == (caller.f_code, caller.f_lasti)
     if not frames.takes_at_word(frame):
         return scope.doubt(claim, frame, is_lookup)
-    builds_set = frames.operation(caller) in _BUILDING_A_SET or frames.callee(caller) == "set"
+    collects = frames.operation(caller) in _COLLECTING or frames.callee(caller) in _COLLECTORS
     # A cache, such as that of a jitted function with a size as a static argument, may miss.
-    return False if is_lookup and not builds_set else scope.ask(claim)
+    return False if is_lookup and not collects else scope.ask(claim)
 
 
 def hash_of(original: Original, dim: Any) -> int:
@@ -156,12 +170,17 @@ def as_int(original: Original, dim: Any) -> int:
     return dim.scope.value_of(tree)
 
 
-def as_index(_: None, dim: Any) -> int:
-    """Code that is written for symbolic sizes tells them from integers by this `TypeError`."""
-    if is_ours(dim) and _is_asked_by_user(dim.scope):
-        caller = frames.caller()
-        if not (frames.callee(caller) == "index" and frames.catches(caller, "TypeError")):
-            return int(dim)
+def index_method(_: None, dim: Any) -> Callable[[], int]:
+    """Code that is written for symbolic sizes tells them from integers by their lack of it."""
+    if frames.callee(frames.caller()) in ("hasattr", "getattr"):
+        raise AttributeError("__index__")
+    return functools.partial(_as_index, dim)
+
+
+def _as_index(dim: Any) -> int:
+    is_wanted = is_ours(dim) and _is_asked_by_user(dim.scope)
+    if is_wanted and not frames.catches(frames.caller(), "TypeError"):
+        return int(dim)
     raise TypeError(f"'{SymbolicDim.__name__}' object cannot be interpreted as an integer")
 
 
@@ -174,7 +193,32 @@ def power(original: Original, dim: Any, exponent: Any, modulo: Any = None) -> An
     is_whole = isinstance(exponent, numbers.Integral) and int(exponent) >= 0
     if is_ours(dim) and isinstance(exponent, numbers.Real) and not is_whole and modulo is None:
         return (dim * 1.0) ** float(exponent)
-    return original(dim, exponent, modulo)
+    return original(dim, int(exponent) if is_ours(exponent) else exponent, modulo)
+
+
+def exponential(original: Original, dim: Any, base: Any, modulo: Any = None) -> Any:
+    if isinstance(base, int) and abs(base) > 1 and (trees := _operands(dim, 0)):
+        if not dim.scope.ask((">=", *trees)):
+            return base ** int(dim)
+        largest = int(jnp.iinfo(jnp.result_type(int)).max)
+        limit = next(n for n in range(64) if abs(base) ** (n + 1) > largest)
+        dim.scope.limit(trees[0], limit)
+    return original(dim, base, modulo)
+
+
+def absolute(_: None, dim: Any) -> Dim:
+    if not is_ours(dim):
+        raise TypeError(f"bad operand type for abs(): '{SymbolicDim.__name__}'")
+    return jax.core.max_dim(dim, -dim)
+
+
+def bitwise(symbol: str, _: None, dim: Any, other: Any) -> Any:
+    """The shifts and masks that are products, quotients and remainders."""
+    if not (is_ours(dim) and isinstance(other, int) and other >= 0):
+        return NotImplemented
+    if symbol == "&":
+        return dim % (other + 1) if other & (other + 1) == 0 else int(dim) & other
+    return dim * 2**other if symbol == "<<" else dim // 2**other
 
 
 def division(operation: str, original: Original, dim: Any, divisor: Any) -> Dim:

@@ -75,6 +75,10 @@ def clamps(clamp: Callable[[Dim, Dim], Dim], prefix: str) -> Probe:
     return probe
 
 
+def is_size(method: str) -> Probe:
+    return lambda a, b: type(getattr(operator, method)(a, 1)) is type(a)
+
+
 def unequal(a: Dim, b: Dim) -> bool:
     return a != b
 

@@ -77,6 +77,7 @@ class ExportScope(SymbolicScope):
         self.sizes, self.conditions = sizes, list(conditions)
         self.is_tracing = True
         self.doubts = Doubts()
+        self.trees: dict[int, tuple[Any, Tree | None]] = {}  # by `id`: printing a size is slow
         self.limits: dict[Tree, int] = {}
         self.checked: set[Claim] = set()
         self.checks_emitted, self.is_checking, self.bypassed_lowering = 0, False, False
@@ -140,6 +141,9 @@ class ExportScope(SymbolicScope):
         if self._must_be_equal and any(site[:n] in self._must_be_equal for n in (1, 2, 3, 4)):
             return self.ask(claim, f"Shapes must fit here, which needs `{show(claim)}`.")
         return False
+
+    def limit(self, size: Tree, largest: int) -> None:
+        self.limits[size] = min(largest, self.limits.get(size, largest))
 
     def give_up(self, reason: str) -> NoReturn:
         self.failure = TooComplexError(reason)

@@ -102,4 +102,4 @@ def finish(scope: ExportScope, exported: Exported, derivatives: list[Exported]) 
 def stop(scope: ExportScope) -> None:
     """Ends a trace, and lets go of its frames."""
     scope.is_tracing = False
-    scope.doubts = Doubts()
+    scope.doubts, scope.trees = Doubts(), {}

@@ -33,7 +33,9 @@ def compile_case(fn, spec, example):
     )
 
 
-@pytest.mark.parametrize(("fn", "weight", "shape"), [(dense, MATRIX, (3,)), (conv, KERNEL, (8, 8, 3))])
+@pytest.mark.parametrize(
+    ("fn", "weight", "shape"), [(dense, MATRIX, (3,)), (conv, KERNEL, (8, 8, 3))]
+)
 def test_a_symbolic_batch_runs_and_its_constraint_is_ignored(fn, weight, shape):
     compiled = compile_case(fn, "b, ...", normal(2, *shape))
     module = iree.runtime.load_vm_flatbuffer(compiled, driver="local-sync")

@@ -1,5 +1,6 @@
 """Prints the table of docs/export.md. Arguments pick the entries whose name holds one of them."""
 
+import signal
 import sys
 import time
 
@@ -8,12 +9,28 @@ import jax
 from tests.zoo.entry import assert_same
 from tests.zoo.test_zoo import BY_NAME
 
+PATIENCE = 20  # seconds of CPU time for one export
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, which a model might catch."""
+
+
+def give_up(*_):
+    raise OutOfTime
+
 
 def verdict(make, entry, expected):
     """What an export does at the entry's unseen sizes."""
     try:
-        call = make()
+        signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+        try:
+            call = make()
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         results = [call(*entry.arguments(sizes)) for sizes in entry.unseen_sizes()]
+    except OutOfTime:
+        return f"no answer in {PATIENCE} s"
     except Exception:
         return "fails"
     try:
@@ -38,6 +55,7 @@ def row(entry):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGVTALRM, give_up)
     jax.config.update("jax_disable_most_optimizations", True)
     for name, entry in BY_NAME.items():
         if any(word in name for word in sys.argv[1:] or [""]):

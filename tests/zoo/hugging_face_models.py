@@ -91,11 +91,11 @@ def _():
     return lambda audio, tokens: model(audio, tokens, params=params).logits
 
 
-@entry("GPT-2's `generate`", "int b, t", sizes=[{"b": 3, "t": 1}, {"b": 1, "t": 12}, {"t": 40}])
+@entry("GPT-2's `generate`", "int b, t", sizes=[{"b": 3, "t": 1}, {"b": 1, "t": 12}, {"t": 30}])
 def _():
     config = SMALL | {"n_positions": 64, "eos_token_id": 1, "pad_token_id": 0}
     model, params = build("FlaxGPT2LMHeadModel", "GPT2Config", **config)
-    return lambda x: model.generate(x, max_length=40, params=params).sequences
+    return lambda x: model.generate(x, max_new_tokens=4, params=params).sequences
 
 
 @diffusers_entry(

@@ -46,6 +46,14 @@ def fallback(x):
         return x[: jax.core.min_dim(x.shape[0], 4)]
 
 
+def guards_itself(x):
+    try:
+        n = len(x)
+    except TypeError:
+        n = x.shape[0]
+    return x / (operator.index(n) if hasattr(n, "__index__") else n)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def ramp(n):
     return jnp.arange(n, dtype=jnp.float32)
@@ -58,6 +66,7 @@ def ramp(n):
         decided_branches,
         compared_shapes,
         fallback,
+        guards_itself,
         lambda x: x[: x.shape[0] // 2 // 2] + x[: x.shape[0] // 4],
         lambda x: lax.scan(lambda c, _: (jnp.concatenate([c[1::2], c[::2]]), None), x, length=2)[0],
         lambda x: jnp.einsum("i,i", x, jnp.concatenate([x[1::2], x[::2]])),
@@ -283,3 +292,8 @@ def test_a_spec_too_deep_to_load_is_refused():
     spec = "max(max(max(max(h//2 + w, 3)//2 + w, 3)//2 + w, 3)//2 + w, 3)"
     with pytest.raises(ValueError, match="a variable of its own"):
         export(lambda x: x, f"h, w, {spec}")(normal(2, 1, 3))
+
+
+def test_sizes_of_another_scope_are_refused():
+    with pytest.raises(ValueError, match="belong to different scopes"):
+        export(jnp.append, None, "n")(jax.ShapeDtypeStruct(dims("k"), jnp.float32), normal(2))

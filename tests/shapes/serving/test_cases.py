@@ -1,5 +1,6 @@
 """How `export_program` splits a function into cases."""
 
+import collections
 import concurrent.futures
 import copy
 import itertools
@@ -72,6 +73,8 @@ def asks_shape_poly(x):
         lambda x: x if jax.typeof(x) == jax.typeof(x.T) else -x,
         lambda x: x if operator.eq(*copy.deepcopy(x.shape)) else -x,
         lambda x: x * len({*x.shape}),
+        lambda x: x * len(frozenset(x.shape)) * len(collections.Counter(x.shape)),
+        lambda x: x * len(dict.fromkeys(x.shape, 0)),
         lambda x: jnp.ones(max(x.shape)),
         falls_back(lambda x: x[0].reshape(-1, 2)),
         falls_back(lambda x: x[0] + x[:, 0]),
@@ -139,6 +142,13 @@ def test_each_value_of_a_python_int_is_a_case(fn):
     with pytest.raises(shape_poly.InconclusiveDimensionOperation, match="Or fix h in") as caught:
         export_program(fn, "h, w")(normal(2, 3))
     assert satisfies(suggested(str(caught.value)), {"h": 2})
+
+
+def test_an_error_at_one_value_does_not_give_up_the_others():
+    def fn(x):
+        return x if x.shape[0] > 5 else x.reshape(int(x.shape[0] * 0.5), -1)
+
+    assert_as_jit(export_program(fn, "n")(normal(9)), fn, *map(normal, (1, 2, 4, 5, 6)))
 
 
 def test_a_remainder_has_few_values_without_any_bound():

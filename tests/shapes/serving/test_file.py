@@ -14,7 +14,7 @@ import numpy as np
 import optax
 import pytest
 import safetensors.numpy
-from flax import nnx
+from flax import nnx, struct
 
 import shape_poly
 from shape_poly import export_program, load
@@ -133,6 +133,22 @@ def test_a_nodes_children_keep_their_names_in_any_order(tmp_path):
         assert result == ({"z": 3, "a": 7}, {"z": 5, "a": 2}, {2: (), 10: 5})
 
 
+@struct.dataclass
+class Scaled:
+    x: jax.Array
+    scale: int = struct.field(pytree_node=False)
+
+
+def test_other_static_fields_are_refused(tmp_path):
+    fresh = export_program(lambda node: node.x * node.scale, "n")(Scaled(normal(3), 2))
+    fresh.save(tmp_path / "file")
+    for program in (fresh, load(tmp_path / "file")):
+        for given in (Scaled(normal(2), 2), {"x": normal(2)}):
+            assert_close(program(given), 2 * normal(2))
+        with pytest.raises(ValueError, match=r"the Scaled at `args\[0\]` has other static fields"):
+            program(Scaled(normal(2), 10))
+
+
 def test_a_key_that_a_file_cannot_hold_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"save: .* has the key b'x'"):
         export_program(lambda x: {b"x": x}, "n")(normal(2)).save(tmp_path / "file")
@@ -153,9 +169,14 @@ def test_a_failed_save_leaves_the_earlier_file_whole(program, path, monkeypatch,
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_the_file_has_the_usual_permissions(path):
+def test_the_file_has_the_usual_permissions_or_those_that_it_had(program, path):
     path.with_name("other").touch()
     assert path.stat().st_mode == path.with_name("other").stat().st_mode
+    path.chmod(0o600)
+    program.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(FileNotFoundError, match="the folder of missing/file does not exist"):
+        program.save("missing/file")
 
 
 def test_truncated_files(path):

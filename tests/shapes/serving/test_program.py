@@ -1,6 +1,7 @@
 """Calling a program."""
 
 import concurrent.futures
+import functools
 import gc
 import weakref
 
@@ -52,6 +53,7 @@ def changed(**changes):
         (changed(label=None), r"`args\[0\]\['label'\]` must be an array, got None"),
         (changed(label="cat"), r"argument 0 \(`batch\['label'\]`\).*int32\[b\], got 'cat'"),
         (changed(label=[[1], [2, 3]]), r"int32\[b\], got \[\[1\], \[2, 3\]\]"),
+        (changed(label=functools.reduce(lambda x, _: [x], range(600), 1)), "must be an array"),
         (changed(label=[0.5, 1.5]), r"int32\[b\], got \[0.5, 1.5\]"),
         (changed(label=[2**40, 1]), r"int32\[b\], got \[1099511627776, 1\]"),
         (request(2, 4, np.float16), r"float32\[b, h, 3\], got float16\[2, 4, 3\]"),
@@ -134,6 +136,14 @@ def test_under_jit_vmap_and_grad(program):
     for transform in transforms:
         ours, theirs = (transform(lambda *a, f=f: loss(f, *a)) for f in (program, model))
         assert_close(ours, theirs)
+
+
+def test_with_jit_disabled_and_inside_a_plain_export():
+    program = export_program(jnp.cumsum, "n")(normal(2))
+    with jax.disable_jit():
+        assert_close(program(normal(3)), normal(3).cumsum())
+    outer = jax.export.export(jax.jit(program))(*jax.export.symbolic_args_specs([normal(2)], "m"))
+    assert_close(outer.call(normal(4)), normal(4).cumsum())
 
 
 def test_a_gradient_needs_its_order():

@@ -99,3 +99,6 @@ def test_catches_a_model_that_padding_changes():
         verify(export_program(jnp.cumsum, "t")(normal(4)).padded(t=buckets), jnp.cumsum, normal(4))
         with pytest.raises(AssertionError, match="differs"):
             verify(export_program(centred, "t")(normal(4)).padded(t=buckets), centred, normal(4))
+    merging = export_program(jnp.ravel, "b, t")(normal(1, 4)).padded(t=(4, 8))
+    with pytest.raises(AssertionError, match="differs"):
+        verify(merging, jnp.ravel, normal(1, 4))

@@ -28,6 +28,7 @@ ONE_PROGRAM = {
     "index": lambda x: (x[x.shape[0] - 1], x[-x.shape[0]], TABLE[x.shape[0]]),
     "update": lambda x: x.at[x.shape[0] // 2].set(3.0),
     "powers": lambda x: (x * x.shape[0] ** -0.5, x * x.shape[0] ** -1, x * x.shape[0] ** 2.0),
+    "bits": lambda x: jnp.ones((abs(x.size - 5), x.size & 3, x.size >> 1, x.size << 1)),
     "scan": running_sum,
     "scan of nothing": lambda x: lax.scan(lambda c, _: (c + 1, c), 0, length=x.shape[0]),
     "wrap": lambda x: jnp.pad(x, (1, 7), "wrap"),

@@ -59,6 +59,12 @@ def test_a_value_past_int32_is_refused_by_name():
         program(normal(224, 224))
 
 
+def test_a_power_past_int32_is_refused():
+    exported = export(lambda x: jnp.asarray(10 ** x.shape[0]), "n")(normal(4))
+    assert exported.call(normal(9)) == 10**9
+    assert_refused(exported, normal(10), "n <= 9")
+
+
 def test_with_x64_a_value_may_pass_int32_and_a_shape_may_not(x64):
     loaded = reloaded(export(lambda x: jnp.asarray(x.size**2), "n")(normal(2)))
     assert loaded.call(normal(100_000)) == 10**10
