@@ -69,7 +69,11 @@ class StoredCase:
 
     def exported_at(self, sizes: Sizes) -> Exported:
         """The export with its results' types filled in. JAX would work them out in int32."""
-        pairs = enumerate(zip(self.exported.out_avals, self.shapes_at(sizes), strict=True))
+        is_concrete = not any(map(jax.export.is_symbolic_dim, sizes.values()))
+        shapes = (
+            self.shapes_at(sizes) if is_concrete else [a.shape for a in self.exported.out_avals]
+        )
+        pairs = enumerate(zip(self.exported.out_avals, shapes, strict=True))
         avals = [a.update(shape=shape, weak_type=i in self.weak_results) for i, (a, shape) in pairs]
         return dataclasses.replace(self.exported, out_avals=tuple(avals))
 

@@ -146,6 +146,14 @@ def test_with_jit_disabled_and_inside_a_plain_export():
     assert_close(outer.call(normal(4)), normal(4).cumsum())
 
 
+def test_inside_another_program(program):
+    outer = export_program(lambda batch: program(batch, 2.0), {"image": "n, m, 3", "label": "n"})
+    outer = outer(request(2, 4)[0])
+    for b, h in [(3, 2), (9, 3)]:
+        assert_close(outer(request(b, h)[0]), model(*request(b, h)))
+    assert not outer.accepts(request(3, 3)[0])
+
+
 def test_a_gradient_needs_its_order():
     program = export_program(jnp.sum, "n")(normal(2))
     with pytest.raises(ValueError, match="higher `vjp_order`"):
