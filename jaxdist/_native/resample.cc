@@ -155,22 +155,7 @@ class Across {
     if (!interleaves()) return BlendEach(rows[0], channels_, out);
     Sum *before = scratch_.get(), *after = before + in_length() * kLanes;
     Interleave(rows, count, in_length(), before);
-    switch (channels_) {
-      case 1:
-        BlendEachOf<1>(before, after);
-        break;
-      case 2:
-        BlendEachOf<2>(before, after);
-        break;
-      case 3:
-        BlendEachOf<3>(before, after);
-        break;
-      case 4:
-        BlendEachOf<4>(before, after);
-        break;
-      default:
-        BlendEach(before, channels_ * kLanes, after);
-    }
+    BlendEach(before, channels_ * kLanes, after);
     Separate(after, count, out_length(), out, out_stride);
   }
 
@@ -179,16 +164,21 @@ class Across {
 
   template <typename In, typename Out>
   void BlendEach(const In* in, int64_t length, Out* out) const {
+    if (length == kLanes) return BlendEachOf<1>(in, out);
+    if (length == 2 * kLanes) return BlendEachOf<2>(in, out);
+    if (length == 3 * kLanes) return BlendEachOf<3>(in, out);
+    if (length == 4 * kLanes) return BlendEachOf<4>(in, out);
     for (int64_t x = outputs_.start; x < outputs_.stop; ++x, out += length) {
       Blend(band_[x], Runs<In>{in, length, inputs_.start}, length, out);
     }
   }
 
-  template <int kChannels>
-  void BlendEachOf(const Sum* in, Sum* out) const {
-    const Runs<Sum> pixels{in, kChannels * kLanes, inputs_.start};
+  // The same for short runs, at which the loops of `Blend` would cost more than its sums.
+  template <int kVectors, typename In, typename Out>
+  void BlendEachOf(const In* in, Out* out) const {
+    const Runs<In> pixels{in, kVectors * kLanes, inputs_.start};
     for (int64_t x = outputs_.start, stop = outputs_.stop; x < stop; ++x, out += pixels.stride) {
-      BlendVectors<kChannels>(band_[x], pixels, 0, out);
+      BlendVectors<kVectors>(band_[x], pixels, 0, out);
     }
   }
 

@@ -100,7 +100,7 @@ def random_table(rng, batch, rows, columns):
 @pytest.mark.parametrize("seed", range(24))
 def test_any_table_at_any_size_gives_the_dense_product(seed):
     rng = np.random.default_rng(seed)
-    channels = [1, 2, 3, 4, 5, 8, 17, 70][seed % 8]
+    channels = [1, 2, 3, 4, 5, 8, 16, 17, 32, 70][seed % 10]
     height, width, new_height, new_width = np.exp(rng.uniform(0, [5, 6.5] * 2)).astype(int).tolist()
     transposed, down_first = seed % 3 == 0, bool(rng.integers(2))
     image = rng.integers(256, size=(rng.integers(1, 3), height, width, channels))
