@@ -79,7 +79,9 @@ def _weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.
     # Then nothing that matters has underflowed, and the sum of the row will not overflow.
     trusted = (heaviest > math.sqrt(info.tiny)) & (heaviest < info.max / 2**32)
     above_all = jnp.log(heaviest) + 1 if from_logits else heaviest
-    return redo_unless(trusted, (above_all, sums), rescaled, rows)
+    # Carried through the loop of the second pass, `above_all` makes a draw a quarter slower.
+    peak, sums = redo_unless(trusted, (jnp.zeros_like(heaviest), sums), rescaled, rows)
+    return jnp.where(trusted, above_all, peak), sums
 
 
 SAMPLER = Sampler(
