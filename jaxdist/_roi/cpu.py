@@ -31,7 +31,7 @@ def pool(
     # Together, small boxes take as many steps as the largest, and XLA stores a slope's pixels.
     if box_by_box and (pooling.ratio is None or pooling.slope):
         return lax.map(lambda box: of_boxes(box[0], box[1], 4)[0], (spans[:, None], index[:, None]))
-    return of_boxes(spans, index, side=2 if pooling.slope else 4)
+    return of_boxes(spans, index, side=2)  # XLA may store every tap of a step, for all boxes.
 
 
 def spread(
