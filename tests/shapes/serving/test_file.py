@@ -14,7 +14,7 @@ import numpy as np
 import optax
 import pytest
 import safetensors.numpy
-from flax import nnx, struct
+from flax import struct
 
 import shape_poly
 from shape_poly import export_program, load
@@ -93,6 +93,7 @@ def test_it_holds_no_path_of_this_machine(path):
 
 
 def test_an_adam_step_on_an_nnx_state_is_resumed_from_a_file(tmp_path):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # It lags the newest JAX.
     graph, params = nnx.split(nnx.Sequential(nnx.Linear(3, 2, rngs=nnx.Rngs(0)), jnp.tanh))
     optimizer = optax.adam(0.1)
 
