@@ -1,7 +1,7 @@
 """The scope of one trace, which answers each open question about sizes as one set of sizes does."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
@@ -27,7 +27,7 @@ from shape_poly._proof.prove import proves
 from shape_poly._proof.simplify import simplest
 from shape_poly._tracing import frames
 from shape_poly._tracing.dims import constraints_of
-from shape_poly._tracing.doubts import Doubts, Site
+from shape_poly._tracing.doubts import MAX_SITE_DEPTH, Doubts, Site
 from shape_poly._tracing.frames import Line
 
 # A "divisor" is one inside JAX, which `export` only checks at the call. An "integer" is the value
@@ -62,7 +62,7 @@ class ExportScope(SymbolicScope):
         self,
         sizes: Sizes,
         conditions: Sequence[Condition] = (),
-        must_be_equal: Collection[Site] = (),
+        must_be_equal: Set[Site] = frozenset(),
         reraisers: Collection[CodeType] = (),
     ) -> None:
         """Starts a trace.
@@ -137,8 +137,10 @@ class ExportScope(SymbolicScope):
         """The answer for code that takes a general path when told that `claim` is not known."""
         if not self.is_tracing:
             return False
-        site = self.doubts.note(claim, len(self.conditions), frame, is_lookup).site
-        if self._must_be_equal and any(site[:n] in self._must_be_equal for n in (1, 2, 3, 4)):
+        doubt = self.doubts.note(claim, len(self.conditions), frame, is_lookup)
+        places = (doubt.site[:n] for n in range(1, MAX_SITE_DEPTH + 1))
+        # At the same place, `broadcast_to` also asks whether a size is 1, and goes on if not.
+        if not doubt.is_routine and not self._must_be_equal.isdisjoint(places):
             return self.ask(claim, f"Shapes must fit here, which needs `{show(claim)}`.")
         return False
 

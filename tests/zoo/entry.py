@@ -1,5 +1,4 @@
 import dataclasses
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -45,10 +44,8 @@ class Entry:
         return arrays
 
     def export(self, fn):
-        with warnings.catch_warnings():  # It may give up the smallest sizes.
-            warnings.filterwarnings("ignore", "export_program: the function runs")
-            exporter = shape_poly.export_program(fn, *self.shapes, constraints=self.bounds)
-            return exporter(*self.arguments({}))
+        exporter = shape_poly.export_program(fn, *self.shapes, constraints=self.bounds)
+        return exporter(*self.arguments({}))
 
     def unseen_sizes(self):
         return self.sizes or (IMAGES if "h" in self.specs[0] else SEQUENCES)

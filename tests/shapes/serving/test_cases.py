@@ -98,6 +98,13 @@ def test_sizes_at_which_it_raises_belong_to_no_case():
         export_program(fn, "t")(normal(65))
 
 
+def test_a_size_of_1_does_not_split_a_broadcast_that_needs_a_bound():
+    def fn(x):
+        return x + jnp.broadcast_to(jnp.ones((1, 64))[:, : x.shape[1]], x.shape)
+
+    assert conditions(export_program(fn, "b, t")(normal(2, 8))) == [("t <= 64",)]
+
+
 def test_equalities_that_jax_needs_are_merged():
     def fn(x):
         skips = []
