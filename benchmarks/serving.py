@@ -84,7 +84,7 @@ def rows(folder):
     export, count = time.perf_counter() - started, len(program.cases)
     yield (
         "export",
-        f"{export:.1f} s for {count} cases; {export / count / lowering:.1f}× a lowering each",
+        f"{export:.1f} s; {export / count / lowering:.1f}× a lowering for each case",
     )
     yield (
         "save",
