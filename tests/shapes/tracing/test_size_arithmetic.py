@@ -30,7 +30,11 @@ def test_a_size_is_compared_with_each_element(compare):
     [
         (lambda x, y: x if x.shape[0] == np.float32(8) else y, ["a == 8"]),
         (lambda x, y: x if x.shape[0] == np.array(8.0) else y, ["a == 8"]),
-        (lambda x, y: jnp.fft.rfftfreq(x.shape[0]), ["mod(a, 2) == 0"]),
+        pytest.param(
+            lambda x, y: jnp.fft.rfftfreq(x.shape[0]),
+            ["mod(a, 2) == 0"],
+            marks=pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="it has no branch"),
+        ),
         (jnp.array_equal, ["a == b"]),
         (lambda x, y: x / (x.shape[0] // (x.shape[0] // 4)), ["a >= 4"]),
         (lambda x, y: x * (7 % (x.shape[0] // 4)), ["a >= 4"]),
