@@ -1,14 +1,12 @@
 """Export with a case for each answer that the sizes can give."""
 
 import functools
-import hashlib
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.export import Exported
 
@@ -18,6 +16,7 @@ from shape_poly._export.cases import outcomes
 from shape_poly._export.request import Request, check_options
 from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Contents, StoredCase
+from shape_poly._serving.file import digest
 from shape_poly._serving.program import Program
 from shape_poly._serving.signature import Argument, Signature
 from shape_poly._serving.structure import ARRAY, describe, static_fields
@@ -153,22 +152,20 @@ def _gather(
 
 
 def _signature(request: Request, traced: Any) -> Signature:
-    infos = traced.args_info[0]
-    # A jitted function's static arguments are not among these. They hold no arrays.
-    shapes = iter([shape for shape in request.shapes() if shape])
+    infos, avals = traced.args_info[0], traced.jaxpr.in_avals
+    shapes = _of_traced_arguments(request.shapes(), avals)
     positions = [i for i, info in enumerate(infos) for _ in jax.tree.leaves(info)]
     paths = [f"args{jax.tree_util.keystr(path)}" for path, _ in jax.tree.leaves_with_path(infos)]
     names = traced.jaxpr.jaxpr.debug_info.arg_names or paths
     arguments = tuple(
-        Argument(position, name or path, aval.dtype, tuple(next(shapes)) if aval.shape else ())
-        for position, name, path, aval in zip(
-            positions, names, paths, traced.jaxpr.in_avals, strict=True
+        Argument(position, name or path, aval.dtype, shape)
+        for position, name, path, aval, shape in zip(
+            positions, names, paths, avals, shapes, strict=True
         )
     )
     signature = Signature(describe(infos), arguments, request.given, static_fields(infos))
     concrete = jax.tree.leaves(request.concrete_arguments(request.example))
-    example = iter([leaf.shape for leaf in concrete if getattr(leaf, "shape", ())])
-    examples = [next(example) if argument.shape else () for argument in arguments]
+    examples = _of_traced_arguments([getattr(leaf, "shape", ()) for leaf in concrete], avals)
     try:
         signature.sizes(tuple(examples[i] for i in signature.symbolic))
     except ValueError as error:
@@ -179,13 +176,22 @@ def _signature(request: Request, traced: Any) -> Signature:
     return signature
 
 
+def _of_traced_arguments(shapes: Sequence[Any], avals: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """One shape for each of `avals`, from `shapes` that also list a `jit`'s static arguments.
+
+    A static argument holds no array, so the shapes of rank 1 and up match in order.
+    """
+    remaining = filter(None, shapes)
+    return [tuple(next(remaining)) if aval.shape else () for aval in avals]
+
+
 class _WeightPool:
     """Holds each weight once, also where every trace makes its own copy or view of it."""
 
     def __init__(self) -> None:
         self.arrays: list[jax.Array] = []
         self._by_identity: dict[int, int] = {}
-        self._digests: dict[int, bytes] = {}
+        self._digests: dict[int, str] = {}
 
     def position(self, constant: Any, is_later_case: bool) -> int:
         if id(constant) in self._by_identity:
@@ -194,20 +200,14 @@ class _WeightPool:
         if is_later_case or not is_jaxs:  # Reading weights back from a device is slow.
             kind = (constant.shape, constant.dtype)
             alike = [i for i, array in enumerate(self.arrays) if (array.shape, array.dtype) == kind]
-            digest = _digest(constant) if alike else None
+            wanted = digest(constant) if alike else None
             for i in alike:
-                if (
-                    self._digests.get(i) or self._digests.setdefault(i, _digest(self.arrays[i]))
-                ) == digest:
+                if i not in self._digests:
+                    self._digests[i] = digest(self.arrays[i])
+                if self._digests[i] == wanted:
                     return i
         with jax.ensure_compile_time_eval():
             # A NumPy array is copied, so that changing it later does not change the program.
             self.arrays.append(constant if is_jaxs else jax.device_put(np.array(constant)))
         self._by_identity[id(self.arrays[-1])] = len(self.arrays) - 1
         return len(self.arrays) - 1
-
-
-def _digest(array: Any) -> bytes:
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    data = np.asarray(jax.random.key_data(array) if is_key else array, order="C")
-    return hashlib.sha256(data.reshape(-1).view(np.uint8).data).digest()

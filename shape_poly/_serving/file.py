@@ -57,7 +57,7 @@ def write(path: str | os.PathLike[str], contents: Contents, buckets: Buckets) ->
         draft.touch()
         # safetensors would leave it readable by its owner alone.
         mode = (target if target.exists() else draft).stat().st_mode
-        save_file(tensors, draft, {_MANIFEST: manifest, _CHECKSUM: _digest(manifest.encode())})
+        save_file(tensors, draft, {_MANIFEST: manifest, _CHECKSUM: digest(manifest.encode())})
         draft.chmod(mode)
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
@@ -99,7 +99,7 @@ def _manifest(contents: Contents, buckets: Buckets, tensors: dict[str, np.ndarra
             }
             for i, case in enumerate(contents.cases)
         ],
-        "sha256": {name: _digest(tensor) for name, tensor in tensors.items()},
+        "sha256": {name: digest(tensor) for name, tensor in tensors.items()},
     }
 
 
@@ -155,7 +155,7 @@ def _checked_manifest(metadata: dict[str, str]) -> Any:
             f"has the format version {version}, which is newer than the version {FORMAT_VERSION} "
             "that this jaxdist reads. Upgrade jaxdist."
         )
-    if _digest(text.encode()) != metadata[_CHECKSUM]:
+    if digest(text.encode()) != metadata[_CHECKSUM]:
         raise ValueError("the manifest does not match its checksum")
     return manifest
 
@@ -163,7 +163,7 @@ def _checked_manifest(metadata: dict[str, str]) -> Any:
 def _contents(manifest: Any, stored: Any) -> tuple[Contents, Buckets]:
     def tensor(name: str) -> np.ndarray:
         array = stored.get_tensor(name)
-        if _digest(array) != manifest["sha256"][name]:
+        if digest(array) != manifest["sha256"][name]:
             raise ValueError(f"{name} does not match its checksum")
         return array
 
@@ -234,10 +234,11 @@ def _as_path(caller: str, path: Any) -> str:
     return os.fspath(path)
 
 
-def _digest(data: bytes | np.ndarray) -> str:
-    return hashlib.sha256(
-        data if isinstance(data, bytes) else data.reshape(-1).view(np.uint8).data
-    ).hexdigest()
+def digest(data: Any) -> str:
+    """The SHA-256 of bytes, or of an array's elements in row-major order."""
+    if not isinstance(data, bytes):
+        data = np.asarray(_data(data), order="C").reshape(-1).view(np.uint8).data
+    return hashlib.sha256(data).hexdigest()
 
 
 def _is_key(weight: jax.Array) -> bool:
