@@ -15,7 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shape_poly._algebra.expression import MAX_SIZE, Claim, TooComplexError, Tree, nesting, show
+from shape_poly._algebra.expression import (
+    MAX_SIZE,
+    RELATIONS,
+    Claim,
+    TooComplexError,
+    Tree,
+    nesting,
+    show,
+)
 from shape_poly._algebra.normal import normalize
 from shape_poly._algebra.overflow import divide
 from shape_poly._algebra.parser import parse
@@ -88,15 +96,12 @@ def order(relation: str, original: Original, dim: Any, other: Any) -> Any:
         other = _as_number(other)
         if isinstance(other, numbers.Real) and not isinstance(other, int):  # JAX would truncate it.
             if not math.isfinite(other):
-                return _COMPARE[relation](0, other)
+                return RELATIONS[relation](0, other)
             other = math.ceil(other) if relation in ("<", ">=") else math.floor(other)
         elif isinstance(other, np.ndarray | jax.Array):
-            return _COMPARE[relation](jnp.asarray(dim), other)
+            return RELATIONS[relation](jnp.asarray(dim), other)
     trees = _operands(dim, other)
     return dim.scope.ask((relation, *trees)) if trees else original(dim, other)
-
-
-_COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def equal(original: Original, dim: Any, other: Any) -> Any:
