@@ -62,8 +62,8 @@ def average(
     Args:
         a: The values.
         axis: The axis or axes to average over; all of them by default.
-        weights: Of the sizes of `a` along `axis`, in that order, or else of the rank of `a`, to
-            broadcast against it as a mask does. They may be negative. By default all are 1.
+        weights: Their shape is the sizes of `a` along `axis`, in that order. Or they have the rank
+            of `a`, and broadcast against it. They may be negative. By default all are 1.
         returned: Also return the sum of the weights, in the shape of the mean.
         keepdims: Keep the averaged axes, with size 1.
 
@@ -86,8 +86,8 @@ def average(
     keepdims = as_flag("average", "keepdims", keepdims)
     if weights is not None:
         weights = as_array("average", "weights", weights)
-    mean, total, weightless = _average(a, weights, axes, returned, keepdims)
-    if known_true(weightless):
+    mean, total, zero_total = _average(a, weights, axes, returned, keepdims)
+    if known_true(zero_total):
         raise ValueError(
             f"average: the `weights` sum to zero with `axis={axis}` and `a` of shape {a.shape}, so "
             "the mean is undefined. Give every mean some elements whose total weight is not 0."
@@ -142,11 +142,11 @@ def _average(
         else:
             mean, mantissa, _ = scaled_mean(a, weights, copies, axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)
-        weightless = jnp.broadcast_to(mantissa == 0, mean.shape)
-        return mean.astype(dtype), total.astype(dtype), weightless
+        zero_total = jnp.broadcast_to(mantissa == 0, mean.shape)
+        return mean.astype(dtype), total.astype(dtype), zero_total
 
     spec = broadcast_spec(spec_of(a), spec_of(aligned))
     spec = tuple(None if axis in axes else names for axis, names in enumerate(spec))
     results = partitioned(run, a, aligned, spec=spec)
-    mean, total, weightless = (x if keepdims else x.squeeze(axes) for x in results)
-    return mean, total if returned else None, weightless.any()
+    mean, total, zero_total = (x if keepdims else x.squeeze(axes) for x in results)
+    return mean, total if returned else None, zero_total.any()

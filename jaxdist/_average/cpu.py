@@ -21,8 +21,8 @@ def sum_of_products(
     info = jnp.finfo(weights.dtype)
     terms, trusted = math.prod(values, start=weights), jnp.array(True)
     if values:
-        # A subnormal weight counts as zero, though its product with a huge value can be near 4.
-        # Less one, the bits of zero wrap around, so those of a subnormal number are the least.
+        # XLA reads a subnormal weight as zero, though its product with a huge value can be near 4.
+        # So look for one: shift the sign out and subtract 1, which wraps zero to the maximum.
         bits = (bits_of(weights).astype(f"uint{info.bits}") << 1) - 1
         if one_device and terms.ndim - 1 in axes and bits.shape == terms.shape:
             terms, bits = _sums_and_minima_of_runs(terms, bits)

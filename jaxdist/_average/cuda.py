@@ -12,8 +12,8 @@ from jaxdist._core.exponents import ldexp
 def sum_of_products(weights: jax.Array, *values: jax.Array, axes: Axes) -> Pair:
     if values:
         return default.sum_of_products(weights, *values, axes=axes)
-    # Weights from 1 up are scaled down and the others up, each kind into a sum of its own. As the
-    # two parts of a complex number, those are one reduction.
+    # Large weights are scaled down and small ones up, and each kind is summed separately. Packed as
+    # the real and imaginary parts of a complex number, the two sums are one reduction.
     shift, is_small = jnp.int32(jnp.finfo(weights.dtype).maxexp // 2), abs(weights) < 1
     scaled = ldexp(weights, jnp.where(is_small, shift, -shift))
     terms = lax.complex(jnp.where(is_small, 0, scaled), jnp.where(is_small, scaled, 0))

@@ -29,14 +29,14 @@ _sum = Op(
 
 
 def _normalized_sum(*factors: jax.Array, axes: Axes) -> Pair:
-    """Return the sum of products as a mantissa, 0 or of size 1 to 2, and an exponent."""
+    """Return the sum of products as a mantissa, 0 or of magnitude 1 to 2, and an exponent."""
     info = jnp.finfo(factors[0].dtype)
     total, exponent = _sum(*factors, axes=axes)
     mantissa, own_exponent = split_float(total)
     return mantissa * info.eps, jnp.where(mantissa == 0, 0, exponent + own_exponent + info.nmant)
 
 
-def _shares(weights: jax.Array, total: jax.Array, exponent: jax.Array) -> jax.Array:
+def _normalized_weights(weights: jax.Array, total: jax.Array, exponent: jax.Array) -> jax.Array:
     """Return each weight over the total, or 0 where that is 0."""
     return jnp.where(total == 0, 0, ldexp(weights, -exponent)) / jnp.where(total == 0, 1, total)
 
@@ -51,22 +51,24 @@ def _mean(
     shape: tuple[Dim, ...],
 ) -> jax.Array:
     weighted, weighted_exponent = _normalized_sum(weights, a, axes=axes)
-    ratio = jnp.where(total == 0, 0, weighted) / total  # NaN without weight
+    ratio = jnp.where(total == 0, 0, weighted) / total  # NaN if the weights sum to zero
     exponent = weighted_exponent - total_exponent
     mean = times_power_of_two(ratio, exponent)
-    # Rounding alone can push a mean of the largest floats over the edge.
+    # Rounding alone can push a mean of the largest floats to infinity.
     info = jnp.finfo(a.dtype)
     in_range = abs(times_power_of_two(ratio, exponent - 1)) <= info.max / 2 * (1 + 8 * info.eps)
     return jnp.where(in_range, jnp.clip(mean, info.min, info.max), mean)
 
 
-def _spread(mean: jax.Array, *weighing: jax.Array, axes: Axes, shape: tuple[Dim, ...]) -> jax.Array:
-    return jnp.broadcast_to(masked_product(_shares(*weighing), mean), shape)
+def _mean_transposed(
+    mean: jax.Array, *weighing: jax.Array, axes: Axes, shape: tuple[Dim, ...]
+) -> jax.Array:
+    return jnp.broadcast_to(masked_product(_normalized_weights(*weighing), mean), shape)
 
 
 # A primitive, because JAX cannot see that work on mantissas and exponents is linear.
-_in_values = LinearOp(
-    "weighted_mean", Lowerings(_mean), Lowerings(_spread), shares_first=(False, False)
+_linear_in_values = LinearOp(
+    "weighted_mean", Lowerings(_mean), Lowerings(_mean_transposed), shares_first=(False, False)
 )
 
 
@@ -78,7 +80,7 @@ def scaled_mean(a: jax.Array, weights: jax.Array, copies: jax.Array, axes: Axes)
     """
     total, exponent = _normalized_sum(weights, axes=axes)
     total *= copies
-    return _in_values(a, weights, total, exponent, axes=axes, shape=a.shape), total, exponent
+    return _linear_in_values(a, weights, total, exponent, axes=axes, shape=a.shape), total, exponent
 
 
 @partial(scaled_mean.defjvp, symbolic_zeros=True)
@@ -86,14 +88,14 @@ def _scaled_mean_jvp(axes: Axes, primals: Triple, tangents: Any) -> tuple[Triple
     a, weights, copies = primals
     a_dot, weights_dot, _ = tangents
     mean, total, exponent = scaled_mean(a, weights, copies, axes)
-    # A mean without weight is NaN, but its gradient is zero, so that a later mask can drop it.
-    weightless = total == 0
-    divisor, centre = jnp.where(weightless, 1, total), jnp.where(weightless, 0, mean)
-    shares = _shares(weights, total, exponent)
-    skipped = weightless | ((shares == 0) & ~jnp.isfinite(a))
+    # At zero total weight the mean is NaN, but its gradient is 0, so a later mask can drop it.
+    zero_total = total == 0
+    divisor, centre = jnp.where(zero_total, 1, total), jnp.where(zero_total, 0, mean)
+    normalized = _normalized_weights(weights, total, exponent)
+    skipped = zero_total | ((normalized == 0) & ~jnp.isfinite(a))
     mean_dot, total_dot = jnp.zeros_like(mean), jnp.zeros_like(total)
     if not isinstance(a_dot, SymbolicZero):
-        mean_dot += (shares * jnp.where(skipped, 0, a_dot)).sum(axes, keepdims=True)
+        mean_dot += (normalized * jnp.where(skipped, 0, a_dot)).sum(axes, keepdims=True)
     if not isinstance(weights_dot, SymbolicZero):
         half_deviations = jnp.where(skipped, centre, a) / 2 - centre / 2
         slopes = times_power_of_two(half_deviations / divisor, 1 - exponent)

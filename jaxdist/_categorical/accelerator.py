@@ -1,4 +1,4 @@
-"""The lowering of a cut for a GPU and a TPU: a few dense passes, with no sort and no gather."""
+"""Top-k and top-p on a GPU or TPU: a radix select in dense passes, with no sort or gather."""
 
 import functools
 
@@ -14,7 +14,7 @@ DIGIT_BITS = 4
 
 
 def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: bool) -> jax.Array:
-    """Find the rank one digit at a time. A pass reads the rows once, and tries every digit."""
+    """Find the threshold digit by digit. A pass reads the rows once, and tries every digit."""
     start = jnp.zeros_like(wanted, rank_of(values).dtype)
     width, rank = 8 * start.dtype.itemsize, start.dtype.type
 
@@ -22,9 +22,9 @@ def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: b
         shift = jnp.asarray(width - DIGIT_BITS * (step + 1)).astype(rank)
         tried = [found | (rank(digit) << shift) for digit in range(1, 2**DIGIT_BITS)]
         ranks = rank_of(values)
-        shares = [cuts.shares(values, ranks >= threshold, by_mass) for threshold in tried]
-        zeros = [np.zeros((), wanted.dtype)] * len(shares)
-        sums = lax.reduce(shares, zeros, lambda a, b: list(map(lax.add, a, b)), [values.ndim - 1])
+        terms = [cuts.contributions(values, ranks >= threshold, by_mass) for threshold in tried]
+        zeros = [np.zeros((), wanted.dtype)] * len(terms)
+        sums = lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [values.ndim - 1])
         for threshold, reached in zip(tried, sums, strict=True):
             found = jnp.where(reached[..., None] >= wanted, threshold, found)
         return found
@@ -32,6 +32,6 @@ def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: b
     return lax.fori_loop(0, width // DIGIT_BITS, add_digit, start, unroll=unroll)
 
 
-# On a GPU, counting the trips of a loop takes a launch for each.
+# Unrolled on a GPU, where a loop's counter would cost a kernel launch in each iteration.
 keep_on_gpu = functools.partial(cuts.keep, functools.partial(_threshold, unroll=True))
 keep_on_tpu = functools.partial(cuts.keep, functools.partial(_threshold, unroll=False))

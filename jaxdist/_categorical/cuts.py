@@ -1,4 +1,8 @@
-"""Which classes a top-k or top-p cut keeps. A lowering has only to find the threshold."""
+"""Which classes top-k or top-p keeps. A lowering has only to find the threshold.
+
+Top-k wants a count of classes, and top-p (`by_mass`) a sum of weights. Values are compared by their
+*rank*: the unsigned integer from `rank_of`, which sorts as the float does.
+"""
 
 from collections.abc import Callable
 
@@ -13,7 +17,7 @@ from jaxdist._sampling.bits import rank_of
 FindThreshold = Callable[[jax.Array, jax.Array, bool], jax.Array]
 
 
-def shares(values: jax.Array, chosen: jax.Array, by_mass: bool) -> jax.Array:
+def contributions(values: jax.Array, chosen: jax.Array, by_mass: bool) -> jax.Array:
     """Return what each value adds to the count or the sum of those that are `chosen`."""
     return jnp.where(chosen, values, 0) if by_mass else chosen.astype(np.int32)
 
@@ -28,6 +32,6 @@ def keep(
     above, tied = ranks > threshold, ranks == threshold
     earlier_ties = jnp.cumsum(tied, -1, np.int32) - 1
     before = earlier_ties.astype(values.dtype) * values if by_mass else earlier_ties
-    before += shares(values, above, by_mass).sum(-1, wanted.dtype, keepdims=True)
-    # The first tie is needed, even if this sum was rounded otherwise than that of the search.
+    before += contributions(values, above, by_mass).sum(-1, wanted.dtype, keepdims=True)
+    # Always keep the first tie, since this sum may round differently from the search's.
     return above | (tied & ((before < wanted) | (earlier_ties == 0)))

@@ -45,7 +45,7 @@ def place(values: jax.Array, index: jax.Array, *, shape: tuple[Dim, ...]) -> jax
 
 
 def first_turns(index: jax.Array, *, size: Dim) -> jax.Array:
-    """Return for each of `size` classes its first place in `index`, or else the length of that."""
+    """Return where each of `size` classes first occurs in `index`, or its length if nowhere."""
 
     def of_row(index: jax.Array) -> jax.Array:
         never = jnp.full(size, size_as_index(index.shape[0]))
@@ -57,7 +57,7 @@ def first_turns(index: jax.Array, *, size: Dim) -> jax.Array:
 def sums_to_the_end(weights: jax.Array, peaks: jax.Array) -> jax.Array:
     """Return for each `i` the sum over `j ≥ i` of `weights[j] * exp(peaks[j] - peaks[i])`.
 
-    The peaks are finite and never rise. Each step doubles the length that a sum covers.
+    The peaks are finite and never rise. It is a parallel scan: each step doubles a sum's range.
     """
     size = weights.shape[-1]
 

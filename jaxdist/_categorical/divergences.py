@@ -13,7 +13,7 @@ from jaxdist._sampling.ops import row_sum
 from jaxdist._sampling.rows import Normalized, rowwise
 from jaxdist._sampling.weights import nan_unless
 
-SERIES_RADIUS = 0.25
+SERIES_RADIUS = 0.25  # a term of the KL divergence is a Taylor series for |log(q / p)| below this
 
 
 @rowwise()
@@ -61,20 +61,20 @@ def _probs_and_logs(p: Normalized, q: Normalized) -> list[jax.Array]:
 def _finite_part(p: Normalized, q: Normalized, *, relative: bool) -> jax.Array:
     """Return `-Σ p log q`, or `Σ p log(p / q)`, over the classes that neither masks.
 
-    The totals enter the sum as constants, and get their derivatives outside it. The backward pass
-    is then elementwise, and can overwrite the logits.
+    The normalising totals enter the sum as constants, and get their derivatives outside it. The
+    backward pass is then elementwise, and can overwrite the logits.
     """
 
     def terms(p: Normalized, q: Normalized) -> jax.Array:
         probs, log_p, _, log_q = _probs_and_logs(p, q)
         counted = (log_q > -jnp.inf) & ((log_p > -jnp.inf) if relative else True)
-        if p.from_logits:  # a huge value would overflow in the gradient before it met the zero
+        if p.from_logits:  # else a huge log could overflow in the gradient, and give inf * 0
             counted &= probs > 0
         log_p, log_q = (jnp.where(counted, x, 0) for x in (log_p, log_q))
         return probs * (log_p - log_q if relative else -log_q)
 
-    held = [dataclasses.replace(x, total=lax.stop_gradient(x.total)) for x in (p, q)]
-    mean = row_sum(terms, *held)
+    detached = [dataclasses.replace(x, total=lax.stop_gradient(x.total)) for x in (p, q)]
+    mean = row_sum(terms, *detached)
     logs = (jnp.log(x.total).astype(mean.dtype) for x in (p, q))
     shift_p, shift_q = (x - lax.stop_gradient(x) for x in logs)  # zeros with a derivative
     return mean * jnp.exp(-shift_p) + (shift_q - shift_p if relative else shift_q)
@@ -82,8 +82,8 @@ def _finite_part(p: Normalized, q: Normalized, *, relative: bool) -> jax.Array:
 
 def _cross_entropy_terms(p: Normalized, q: Normalized) -> jax.Array:
     probs, log_p, _, log_q = _probs_and_logs(p, q)
-    unexplained = jnp.where(log_p > -jnp.inf, jnp.inf, 0).astype(probs.dtype)
-    return jnp.where(log_q > -jnp.inf, probs * -jnp.where(log_q > -jnp.inf, log_q, 0), unexplained)
+    if_q_masks = jnp.where(log_p > -jnp.inf, jnp.inf, 0).astype(probs.dtype)
+    return jnp.where(log_q > -jnp.inf, probs * -jnp.where(log_q > -jnp.inf, log_q, 0), if_q_masks)
 
 
 def _kl_terms(p: Normalized, q: Normalized) -> jax.Array:

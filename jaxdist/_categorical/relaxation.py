@@ -38,8 +38,8 @@ def relaxed_sample(
 
 def _softmax(scores: jax.Array, temperature: jax.Array) -> jax.Array:
     gaps = scores - lax.stop_gradient(scores.max(-1, keepdims=True))
-    # Dividing by a tiny temperature, or a class of no weight, would put 0 * inf in its gradient.
-    sharpness = jnp.exp(-jnp.log(temperature))
-    counted = jnp.exp(lax.stop_gradient(gaps) * lax.stop_gradient(sharpness)) > 0
-    weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) * sharpness), 0)
+    # A plain division would put 0 * inf in the gradient, at a tiny temperature or a masked class.
+    inverse = jnp.exp(-jnp.log(temperature))
+    counted = jnp.exp(lax.stop_gradient(gaps) * lax.stop_gradient(inverse)) > 0
+    weights = jnp.where(counted, jnp.exp(jnp.where(counted, gaps, 0) * inverse), 0)
     return weights / weights.sum(-1, keepdims=True)

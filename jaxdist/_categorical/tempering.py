@@ -26,7 +26,7 @@ def temper(rows: Normalized, temperature: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _divide(gaps: jax.Array, temperature: jax.Array) -> jax.Array:
-    """Return `gaps / temperature`, with derivatives that are finite also beside -inf."""
+    """Return `gaps / temperature`, with derivatives that stay finite where a gap is -inf."""
     possible = gaps > -jnp.inf
     return jnp.where(possible, jnp.where(possible, gaps, 0) / temperature, -jnp.inf)
 
@@ -36,6 +36,6 @@ def _divide_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     (_, temperature), (d_gaps, d_temperature) = primals, tangents
     logits = _divide(*primals)
     slope = _divide(logits, temperature)
-    # Where the slope overflows, the class has no weight, and inf would meet that zero.
+    # Where the slope overflows, the class has probability 0, and the gradient would be inf * 0.
     slope = jnp.where(slope > -jnp.inf, slope, 0)
     return logits, d_gaps / temperature - slope * d_temperature

@@ -158,7 +158,7 @@ def _static(function: str, **arguments: Any) -> Keywords:
             return tuple(freeze(name, item) for item in value)
         if isinstance(value, lax.ConvDimensionNumbers):
             return lax.ConvDimensionNumbers(*(freeze(name, spec) for spec in value))
-        # To jit's cache, 2.0 is 2 and True is 1, so a check behind it might never see them.
+        # To jit's cache, 2.0 is 2 and True is 1, so a check inside `jit` might never see them.
         is_integer = isinstance(value, Integral) and not isinstance(value, bool)
         if isinstance(value, Number) and not is_integer and name not in _FLAGS:
             raise TypeError(

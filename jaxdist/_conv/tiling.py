@@ -28,6 +28,8 @@ def convolve_tiled(
     if any(shape_poly.symbolic_equal_one_of_dim(0, s) for s in (lhs.shape, rhs.shape, shape)):
         return jnp.zeros(shape, options["preferred_element_type"] or dtype)
 
+    # Three paddings: one makes an empty input non-empty, one makes the windows tile it, and one
+    # crops the result to its true size.
     filling, tiling, cropping = ([(0, 0, 0)] * lhs.ndim for _ in range(3))
     pads, lhs_dilation = [], []
     for axis, i, o in zip(axes, layout.lhs_spec[2:], layout.out_spec[2:], strict=True):
@@ -60,8 +62,9 @@ def convolve_tiled(
 def _count(count: Dim, spacing: int) -> Dim:
     """Return `max(count, 1)`, spelled as JAX will when it counts positions `spacing` apart.
 
-    At 1 or more nothing has two cases. The spelling matters under a constraint such as
-    `mod(t, 2) == 0`, where JAX turns `2*(t // 2)` into `t` and so gets another expression back.
+    A count of at least 1 spares JAX's shape rules their special case for an empty axis. The
+    spelling matters under a constraint such as `mod(t, 2) == 0`, where JAX turns `2*(t // 2)` into
+    `t` and so gets another expression back.
     """
     return max_dim((max_dim(count, 1) - 1) * spacing // spacing + 1, 1)
 

@@ -30,6 +30,7 @@ def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _split_by_logarithm(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Guess the exponent with `log2`, and correct it where rounding made it off by one."""
     info = jnp.finfo(x.dtype)
     guess = jnp.floor(jnp.log2(abs(x))).astype(jnp.int32)
     guess = jnp.clip(guess, info.minexp, info.maxexp - 2)
@@ -50,7 +51,7 @@ def _split_bits(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
-    """Return `2**exponent`, held within the normal numbers of `dtype`."""
+    """Return `2**exponent`, clamped to the normal numbers of `dtype`."""
     info = jnp.finfo(dtype)
     exponent = jnp.clip(exponent, info.minexp, info.maxexp - 1)
 

@@ -14,7 +14,7 @@ def opaque_true() -> jax.Array:
 
 
 def isolated(fn: Callable[..., jax.Array], *args: Any) -> jax.Array:
-    """Return `fn(*args)`, with the arguments and the result stored in memory on a CPU."""
+    """Return `fn(*args)`, which a CPU fuses with neither its arguments nor its consumers."""
     fn = jax.jit(fn)  # traced once
     return lax.cond(opaque_true(), fn, lambda *args: jnp.zeros_like(fn(*args)), *args)
 
@@ -22,6 +22,7 @@ def isolated(fn: Callable[..., jax.Array], *args: Any) -> jax.Array:
 def computed_once(x: jax.Array) -> jax.Array:
     """Return the integers `x`, and keep XLA from computing them again wherever they are read.
 
-    It repeats any chain of cheap operations, but never a division.
+    XLA copies a chain of cheap operations into each consumer, but never a division. This divides
+    by a 1 that it cannot fold.
     """
     return lax.div(x, (x | 1) & 1)

@@ -18,7 +18,7 @@ def masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
 @partial(masked_product.defjvp, symbolic_zeros=True)
 def _masked_product_jvp(primals: Sequence, tangents: Sequence) -> Any:
     (weight, value), (weight_dot, value_dot), terms = primals, tangents, []
-    if not isinstance(weight_dot, SymbolicZero):  # a finite value has a slope at weight zero too
+    if not isinstance(weight_dot, SymbolicZero):  # a finite value counts even at weight 0
         terms.append(weight_dot * finite_unless_weighted(value, weight))
     if not isinstance(value_dot, SymbolicZero):
         terms.append(masked_product(weight, value_dot))
@@ -40,5 +40,5 @@ with_exact_values.defjvps(lambda tangent, *_: tangent, None, None)
 
 
 def one_or_nan(valid: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
-    """Return 1 where `valid`, and else 0 / 0. A constant NaN would set off `jax.debug_nans`."""
+    """Return 1 where `valid`, else NaN as 0 / 0: a constant would set off `jax.debug_nans`."""
     return valid.astype(dtype) / valid.astype(dtype)

@@ -15,11 +15,11 @@ def redo_unless(
 ) -> Result:
     """Return the arrays of `fast` where `trusted`, and elsewhere those of `careful(*inputs)`.
 
-    This is a loop of at most one turn, because `vmap` would make a `cond` run both branches.
+    This is a loop that runs at most once, because `vmap` would make a `cond` run both branches.
     """
 
     def redo(state: tuple[jax.Array, Result]) -> tuple[jax.Array, Result]:
-        # Tying the inputs to the loop's state keeps XLA from hoisting the work out of the loop.
+        # The barrier makes the inputs depend on the loop, so XLA cannot hoist the work out of it.
         pending, tied = lax.optimization_barrier((state[0], inputs))
         redone = careful(*tied)
         return ~pending, jax.tree.map(lambda a, b: jnp.where(trusted, a, b), state[1], redone)

@@ -87,7 +87,7 @@ def divisive_normalization(
     function = "divisive_normalization"
     image, kernel, axis = _checked(function, image, kernel, channel_axis)
     cutoff = _scalar(function, "threshold", threshold), _scalar(function, "thresval", thresval)
-    with jax.transfer_guard_host_to_device("allow"):  # of the cutoff, if that is Python's floats
+    with jax.transfer_guard_host_to_device("allow"):  # the cutoff may be Python floats
         return _normalize(image, kernel, cutoff, axis, subtract=False)
 
 
@@ -190,11 +190,11 @@ def _normalize(
             kernel = scaled_to_unit(kernel.astype(inner))
             kernel *= one_or_nan(_defines_a_mean(kernel), inner)
         x = x.astype(inner)
-        around = Neighborhood(x, kernel, channel_axis, uniform)
+        neighborhood = Neighborhood(x, kernel, channel_axis, uniform)
         if subtract:
-            x = around.subtract_mean(x)
+            x = neighborhood.subtract_mean(x)
         if cutoff is not None:
-            x = around.divide_by_spread(x, *(jnp.asarray(value, inner) for value in cutoff))
+            x = neighborhood.divide_by_rms(x, *(jnp.asarray(value, inner) for value in cutoff))
         return x.astype(dtype)
 
     return partitioned(run, image, kernel, cutoff, spec=spec_of(image))

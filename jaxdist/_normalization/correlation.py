@@ -55,7 +55,7 @@ def _transposed(lowering: Function) -> Function:
     return convolve
 
 
-_in_plane = LinearOp(
+_linear_in_plane = LinearOp(
     "correlate",
     Lowerings(default.correlate, cuda=cuda.correlate, tpu=tpu.correlate),
     Lowerings(
@@ -70,7 +70,7 @@ _in_plane = LinearOp(
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def _correlate(plane: jax.Array, kernel: jax.Array, axes: Axes, uniform: bool) -> jax.Array:
     """Return the correlation along `axes`, one per axis of the kernel, wherever the kernel fits."""
-    return _in_plane(plane, kernel, axes=axes, uniform=uniform)
+    return _linear_in_plane(plane, kernel, axes=axes, uniform=uniform)
 
 
 @partial(_correlate.defjvp, symbolic_zeros=True)
@@ -80,21 +80,21 @@ def _correlate_jvp(axes: Axes, uniform: bool, primals: Sequence, tangents: Seque
         terms.append(_correlate(plane_dot, kernel, axes, uniform))
     if not isinstance(kernel_dot, SymbolicZero):
         finite = jnp.where(jnp.isfinite(plane), plane, 0)
-        terms.append(_in_kernel(kernel_dot, finite, axes=axes))
+        terms.append(_linear_in_kernel(kernel_dot, finite, axes=axes))
     return _correlate(plane, kernel, axes, uniform), reduce(jnp.add, terms)
 
 
-def _kernel_gradient(change: Function) -> Function:
+def _kernel_gradient(jvp: Function) -> Function:
     def gradient(cotangent: jax.Array, plane: jax.Array, *, axes: Axes) -> jax.Array:
         shape = [plane.shape[axis] - cotangent.shape[axis] + 1 for axis in axes]
         kernel = jnp.zeros_like(plane, shape=shape)
-        return jax.vjp(lambda kernel: change(kernel, plane, axes=axes), kernel)[1](cotangent)[0]
+        return jax.vjp(lambda kernel: jvp(kernel, plane, axes=axes), kernel)[1](cotangent)[0]
 
     return gradient
 
 
-_in_kernel = LinearOp(
-    "correlate_change",
-    Lowerings(default.change, cuda=cuda.change),
-    Lowerings(_kernel_gradient(default.change), cuda=_kernel_gradient(cuda.change)),
+_linear_in_kernel = LinearOp(
+    "correlate_kernel_jvp",
+    Lowerings(default.kernel_jvp, cuda=cuda.kernel_jvp),
+    Lowerings(_kernel_gradient(default.kernel_jvp), cuda=_kernel_gradient(cuda.kernel_jvp)),
 )

@@ -20,7 +20,7 @@ def channel_sum(x: jax.Array, *, axis: int) -> jax.Array:
 
 
 def extreme_magnitudes(x: jax.Array) -> list[jax.Array]:
-    """Compare the bits, which are ordered like the magnitudes."""
+    """Reduce the floats' bits as integers, which are ordered like the magnitudes."""
     info = jnp.finfo(x.dtype)
     integer = np.dtype(f"int{info.bits}")
     bits, most = bits_of(jnp.abs(x)), info.max.view(integer)

@@ -16,7 +16,7 @@ def correlate(plane: jax.Array, kernel: jax.Array, *, axes: Axes, uniform: bool)
     return masked_product(*_weights_and_shifts(kernel, plane, axes)).sum(0)
 
 
-def change(kernel: jax.Array, plane: jax.Array, *, axes: Axes) -> jax.Array:
+def kernel_jvp(kernel: jax.Array, plane: jax.Array, *, axes: Axes) -> jax.Array:
     return jnp.multiply(*_weights_and_shifts(kernel, plane, axes)).sum(0)
 
 

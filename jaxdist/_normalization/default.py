@@ -24,8 +24,8 @@ def correlate(plane: jax.Array, kernel: jax.Array, *, axes: Axes, uniform: bool)
     return _shifted_sum(kernel, plane, axes, masked_product, MOST_UNROLLED_SHIFTS)
 
 
-def change(kernel: jax.Array, plane: jax.Array, *, axes: Axes) -> jax.Array:
-    """Return the same for a finite plane, in a form that is linear in the kernel."""
+def kernel_jvp(kernel: jax.Array, plane: jax.Array, *, axes: Axes) -> jax.Array:
+    """Return `correlate` for a finite plane, unmasked and so linear in the kernel."""
     return _shifted_sum(kernel, plane, axes, jnp.multiply, most_unrolled=0)
 
 
@@ -34,7 +34,7 @@ def channel_sum(x: jax.Array, *, axis: int) -> jax.Array:
 
 
 def extreme_magnitudes(x: jax.Array) -> list[jax.Array]:
-    """Return the least and the greatest magnitude along the last axis, but for 0, inf and NaN."""
+    """Return the least and greatest magnitude along the last axis, ignoring 0, inf and NaN."""
     size, most = abs(x), jnp.finfo(x.dtype).max
     return [size.min(-1, where=size > 0, initial=most), size.max(-1, where=size <= most, initial=0)]
 
@@ -51,8 +51,8 @@ def _shifted_sum(
         parts = (lax.slice_in_dim(plane, i, i + n, axis=axis) for i in range(taps))
         return reduce(jnp.add, map(term, kernel, parts))
 
-    # Horner's scheme: the sum moves on by one pixel a step. Slices at a moving offset would not
-    # be vectorised.
+    # Horner's scheme: shift the running sum by one pixel at each step. XLA would not vectorise
+    # slices of the plane at a dynamic offset.
     def step(total: jax.Array, weight: jax.Array) -> tuple[jax.Array, None]:
         shift = [(1, -1, 0) if i == axis else (0, 0, 0) for i in range(-total.ndim, 0)]
         return lax.pad(total, total.dtype.type(0), shift) + term(weight, plane), None

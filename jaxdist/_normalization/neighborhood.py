@@ -1,4 +1,4 @@
-"""The weighted mean and spread of what surrounds each pixel, over all channels."""
+"""The weighted mean and root mean square (RMS) of what surrounds each pixel, over all channels."""
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +24,8 @@ class Neighborhood:
     def __init__(self, image: jax.Array, kernel: jax.Array, channel_axis: int, uniform: bool):
         self._axis, self._uniform = channel_axis, uniform
         channels = dimension_as_value(image.shape[channel_axis]).astype(image.dtype)
-        # The weights are scaled to sum to at most 1, so that no sum overflows. Powers of two round
-        # nothing, so an even patch of whole numbers has exactly its own value as its mean.
+        # The weights are scaled to sum to at most 1, so that no sum overflows. Scaling by a power
+        # of two is exact, so a constant patch of whole numbers has exactly its value as its mean.
         self._channel_weight = 1 / power_of_two_above(channels)
         kernel = kernel / power_of_two_above(jnp.abs(kernel).sum())
         self._kernel, total = kernel * jnp.sign(kernel.sum()), jnp.abs(kernel.sum())
@@ -40,12 +40,10 @@ class Neighborhood:
         # Divided last, since XLA multiplies by the reciprocal, which would round the mean.
         return (x * self._weight_inside - self._sum(x)) / self._weight_inside
 
-    def divide_by_spread(
-        self, x: jax.Array, threshold: jax.Array, thresval: jax.Array
-    ) -> jax.Array:
+    def divide_by_rms(self, x: jax.Array, threshold: jax.Array, thresval: jax.Array) -> jax.Array:
         scale = _scale_for_squares(*lax.stop_gradient((x, threshold)))
         energy = self._sum(jnp.square(x * scale)) * self._weight
-        # The spread is `root / inside`. Zero is kept from the root, whose slope there is infinite.
+        # The RMS is `root / inside`. Avoid `sqrt(0)`, whose derivative is infinite.
         root, inside = jnp.sqrt(jnp.where(energy == 0, 1, energy)), self._weight_inside
         low = (energy == 0) | (root <= threshold * scale * inside) | (inside < 0)
         # `thresval` stays out of the divisor, whose square in a derivative could underflow.
@@ -58,7 +56,7 @@ class Neighborhood:
 
 
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
-    """Return a factor per image that centres its magnitudes on 1, if the squares stay finite."""
+    """Return a factor per image that centres its magnitudes on 1, capped so no square overflows."""
     info = jnp.finfo(x.dtype)
     smallest, largest = _extreme_magnitudes(lax.collapse(x, x.ndim - 3))
     bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow

@@ -23,25 +23,25 @@ class Band(NamedTuple):
 
     first: Array
     width: Dim
-    weigh: Callable[[Array], Array]  # any columns; 0 for those outside the matrix
+    weigh: Callable[[Array], Array]  # from column indices to their entries; 0 outside the matrix
 
 
 class Totals(NamedTuple):
-    """For each output, what makes its weights sum to 1, and its weights past each edge."""
+    """For each output, the factor that makes its weights sum to 1, and their sum past each edge."""
 
     scale: Array
     below: Array | None = None
     above: Array | None = None
 
 
-def of_outputs(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Band:
+def forward_rows(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Band:
     """Return the rows with these taps, on an axis whose pixels run from `low` to `high`."""
     totals = totals_of(taps, low, high, unroll)
     return Band(taps.first, taps.width, lambda pixels: _weights(taps, totals, pixels, low, high))
 
 
-def of_pixels(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array) -> Band:
-    """Return these rows of the transpose. `totals` are those of all outputs."""
+def transposed_rows(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array) -> Band:
+    """Return the transpose's rows for these input `pixels`. `totals` are those of all outputs."""
     xp = pixels.__array_namespace__()
     last_pixel, last_output = (as_value(size - 1, pixels) for size in (axis.n_in, axis.n_out))
 
@@ -56,9 +56,9 @@ def of_pixels(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array
     return Band(first_within(radius, line, not axis.shrinks, pixels), width, weigh)
 
 
-def first_within(radius: int, line: Line, rows_are_larger: bool, rows: Array) -> Array:
-    """Return the first column that is nearer to each row than `radius` of the larger pixels."""
-    return (line.floor_before(rows, radius) if rows_are_larger else line.floor(rows) - radius) + 1
+def first_within(radius: int, line: Line, rows_are_coarse: bool, rows: Array) -> Array:
+    """Return the first column that is less than `radius` coarse pixels from each row."""
+    return (line.floor_before(rows, radius) if rows_are_coarse else line.floor(rows) - radius) + 1
 
 
 def totals_of(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Totals:
@@ -89,7 +89,7 @@ def sum_over_window(
 
 
 def trimmed(band: Band) -> Band:
-    """Return a band from NumPy without the zeros at the ends of its rows."""
+    """Return a band of NumPy arrays without the zeros at the ends of its rows."""
     used = band.weigh(window(band.first, band.width)) != 0
     start, stop = used.argmax(0), band.width - used[::-1].argmax(0)
     width = np.max(stop - start, where=used.any(0), initial=1)

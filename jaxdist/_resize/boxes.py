@@ -22,7 +22,7 @@ LONGEST_SIDE = 2**24  # float32 holds every whole number up to here
 class BoxLine(NamedTuple):
     """A `Line` through a traced box: exact for its whole pixels, plus a float for its fractions."""
 
-    whole: Line  # across the whole numbers below the box's two edges, from `origin`
+    whole: Line  # between the floors of the box's two edges, relative to `origin`
     origin: jax.Array
     offset: jax.Array  # output `i` lies `offset + slope * i` further
     slope: jax.Array
@@ -35,7 +35,7 @@ class BoxLine(NamedTuple):
         return self._replace(whole=self.whole.borders(), offset=self.offset - self.slope / 2)
 
     def cover(self, outputs: int) -> Dim:
-        """Return what the largest box needs, since the number of taps is a size of the program."""
+        """Return the cover of the largest possible box, since the number of taps is static."""
         return max_dim(half_pixel(self.n_in, self.whole.steps).cover(outputs), outputs)
 
     def split(self, index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -49,7 +49,8 @@ class BoxLine(NamedTuple):
         largest = 4 * (self.n_in + 1) * (self.whole.steps + 1)
         if not isinstance(largest, int) or largest >= 2**31:
             return self.whole.split(index)
-        # One division compiles much sooner than the long one, and `lax` needs a positive dividend.
+        # One division compiles much faster than `Line`'s long division. `lax.div` truncates, so the
+        # dividend is made positive.
         span, steps, shift = (as_value(size, index) for size in self.whole)
         dividend, unit = 2 * span * index + shift + 2 * steps, 2 * steps
         return lax.div(dividend, unit) - 1, lax.rem(dividend, unit), unit
@@ -58,7 +59,7 @@ class BoxLine(NamedTuple):
         return self.split(index)[0]
 
     def floor_before(self, index: jax.Array, outputs: int) -> jax.Array:
-        """Return the floor of the position that lies this many of the larger pixels earlier."""
+        """Return the floor of the position that lies this many coarse pixels earlier."""
         whole, rest, unit = self.split(index)
         return whole + _floor(rest / unit - outputs / self.density(rest))
 
@@ -81,7 +82,7 @@ def side_of(edges: jax.Array, n_in: Dim, n_out: Dim, dtype: np.dtype) -> Side:
     """Return the side between two `edges`, with weights of this `dtype`."""
     edges = edges.astype(working_dtype(edges.dtype))
     is_finite, end = jnp.isfinite(edges).all(), as_value(n_in, edges)
-    # Not `clip`, which halves the derivative of an edge that lies on the image's.
+    # Not `clip`, which halves the derivative of an edge that lies on the image's border.
     inside = jnp.where(is_finite & (edges >= 0), jnp.where(edges <= end, edges, end), 0)
     flips = inside[1] < inside[0]
     inside = jnp.where(flips, inside[::-1], inside)
@@ -102,7 +103,7 @@ def table_of(side: Side, taps: Taps) -> tuple[jax.Array, jax.Array]:
     """Return each output's first pixel, `(1, outputs)`, and weights, `(taps, outputs)`."""
     first = jnp.clip(taps.first, side.low, side.high)
     pixels = window(first, taps.width)
-    weights = band.of_outputs(taps, side.low, side.high, unroll=False).weigh(pixels)
+    weights = band.forward_rows(taps, side.low, side.high, unroll=False).weigh(pixels)
     # A box of no width covers no area, and then gives the pixel that it lies in.
     covers_nothing = (weights == 0).all(0, keepdims=True)
     return first, jnp.where(covers_nothing & (pixels == first), 1, weights)
@@ -127,7 +128,7 @@ def nearest_exact_pixels(side: Side) -> jax.Array:
 
 
 def _floor(x: jax.Array) -> jax.Array:
-    """Return the floor as an integer that is stored.
+    """Return the floor as an integer that XLA computes only once.
 
     XLA may repeat a computation in several loops, and round it differently in each. Near a whole
     number, the pixels that are read would then be one away from those that were weighed.

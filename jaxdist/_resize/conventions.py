@@ -24,9 +24,9 @@ class Convention(NamedTuple):
     when_growing: Mapping[str, Rule] = {}  # takes over on all axes as soon as one of them grows
     # What it does with a scale factor:
     rounds_size: bool = False  # to the nearest even at a tie, instead of down
-    ignores_factor: Collection[Rule] = ()  # the sizes alone place the outputs
-    skips_same_size: Collection[Rule] = ()  # on an axis that the factor is too near 1 to change
-    skips_same_shape: bool = False
+    ignores_factor: Collection[Rule] = ()  # rules whose positions come from the sizes alone
+    skips_same_size: Collection[Rule] = ()  # rules that skip an axis whose size stays the same
+    skips_same_shape: bool = False  # the image is copied if no size changes
 
     def rule(self, method: str, antialias: bool) -> Rule:
         return (self.antialiased if antialias else self.plain)[method]
@@ -59,7 +59,9 @@ _KERNELS: dict[str, tuple[taps.Kernel, int]] = {
     },
 }
 _PLAIN = {name: partial(taps.interpolate, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()}
-_WIDE = {name: partial(taps.antialias, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()}
+_ANTIALIASED = {
+    name: partial(taps.antialias, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()
+}
 _SHARP_CUBIC = partial(
     taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
 )
@@ -85,8 +87,8 @@ CONVENTIONS = {
         antialiased={
             "nearest": taps.nearest,
             "nearest-exact": _NEAREST_EXACT,
-            **_WIDE,
-            "cubic-pytorch": _WIDE["cubic"],
+            **_ANTIALIASED,
+            "cubic-pytorch": _ANTIALIASED["cubic"],
             "area": taps.area,
         },
         aligns=("nearest", *_KERNELS, "cubic-pytorch", "area"),
@@ -102,20 +104,20 @@ CONVENTIONS = {
             "area": taps.adaptive_pool,
         },
         antialiased={
-            **_only(_WIDE, "linear", "cubic", "lanczos3"),
-            "cubic-pytorch": _WIDE["cubic"],
+            **_only(_ANTIALIASED, "linear", "cubic", "lanczos3"),
+            "cubic-pytorch": _ANTIALIASED["cubic"],
         },
         aligns=("linear", "cubic", "cubic-pytorch"),
         antialiased_corners=coordinates.torch_antialiased_corners,
         ignores_factor=[taps.adaptive_pool],
-        skips_same_size=[_TORCH_NEAREST, _PLAIN["linear"], *_WIDE.values()],
+        skips_same_size=[_TORCH_NEAREST, _PLAIN["linear"], *_ANTIALIASED.values()],
     ),
     "pillow": Convention(
         antialias=True,
         plain={"nearest": _PILLOW_NEAREST},
         antialiased={
             "nearest": _PILLOW_NEAREST,
-            **_only(_WIDE, "linear", "cubic", "lanczos3"),
+            **_only(_ANTIALIASED, "linear", "cubic", "lanczos3"),
             "area": taps.pillow_box,
         },
     ),
@@ -143,7 +145,7 @@ CONVENTIONS = {
         },
         antialiased={
             "nearest": _NEAREST_EXACT,
-            **_only(_WIDE, "linear", "cubic", "lanczos3", "lanczos5"),
+            **_only(_ANTIALIASED, "linear", "cubic", "lanczos3", "lanczos5"),
             "area": taps.area,
         },
     ),

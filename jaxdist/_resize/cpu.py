@@ -23,7 +23,7 @@ from jaxdist._resize.cpu_table import Table, apply_table, tabulate
 from jaxdist._resize.passes import Pass, Plan, with_sizes
 from shape_poly import Dim, dimension_as_value
 
-# Storing more elements than this means fresh pages of main memory, at the price of a dozen taps.
+# A larger intermediate array needs fresh pages of memory, which cost as much as a dozen taps.
 LARGEST_STORED = 2**23
 SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as channels
 
@@ -32,9 +32,9 @@ def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
     plan = with_stored_positions(plan)
     untouched = x.shape[x.ndim + max(step.axis for step in plan.steps) + 1 :]
     vectorised = _count(untouched) >= SHORTEST_VECTORISED
-    loops = [_Loop(one, vectorised) for one in plan.passes(transposed)]
-    shrinking = list(itertools.takewhile(lambda loop: loop.one.shrinks, loops))
-    if len(shrinking) < 2 or shrinking[0].one.copies:
+    loops = [_Loop(pass_, vectorised) for pass_ in plan.passes(transposed)]
+    shrinking = list(itertools.takewhile(lambda loop: loop.pass_.shrinks, loops))
+    if len(shrinking) < 2 or shrinking[0].pass_.copies:
         return _chain(x, loops)
     return _chain(_shrink(x, shrinking), loops[len(shrinking) :])
 
@@ -52,31 +52,32 @@ def multiply(x: jax.Array, first: jax.Array, weights: jax.Array, axis: int, **_:
 
 
 class _Loop:
-    """A pass with its table."""
+    """A pass with its table of weights, which XLA compiles to one loop."""
 
-    def __init__(self, one: Pass, vectorised: jax.Array):
-        self.one, self._vectorised = one, vectorised
-        if not one.copies:
-            self.table = tabulate(one.matrix(), one.columns, one.table(0).dtype)
+    def __init__(self, pass_: Pass, vectorised: jax.Array):
+        self.pass_, self._vectorised = pass_, vectorised
+        if not pass_.copies:
+            self.table = tabulate(pass_.matrix(), pass_.columns, pass_.weight_dtype)
 
     def may_fuse(self, input_is_large: jax.Array | bool) -> jax.Array:
-        """Return whether to compute the input anew for every tap that uses it, as XLA likes to.
+        """Return whether to let XLA fuse the previous pass in, and recompute it for every tap.
 
         That pays only if the taps are few, and they skip pixels or memory is the bottleneck.
         """
-        uses = jnp.float32(self.table.width) * _count([self.one.size]) / _count([self.one.columns])
+        outputs, inputs = _count([self.pass_.size]), _count([self.pass_.columns])
+        uses = jnp.float32(self.table.width) * outputs / inputs
         few = (self.table.width <= 4) & (uses <= 4)
         return few & ((uses <= 1) | self._vectorised | input_is_large)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        one = self.one
-        if one.copies:
-            return one.copy(x, one.taps.first[0])
-        if product := long_product(one, x):
-            return one.sum(x, product)
-        # A branch that XLA cannot see through makes it store `x`.
-        needed = one.needed & (self.may_fuse(_count(x.shape) > LARGEST_STORED) | opaque_true())
-        return one.sum(x, lambda: apply_table(self.table, x, x.ndim + one.axis), needed)
+        pass_ = self.pass_
+        if pass_.copies:
+            return pass_.copy(x, pass_.taps.first[0])
+        if product := long_product(pass_, x):
+            return pass_.sum(x, product)
+        # Unless `may_fuse` holds, XLA cannot fold this branch away, and so must store `x`.
+        needed = pass_.needed & (self.may_fuse(_count(x.shape) > LARGEST_STORED) | opaque_true())
+        return pass_.sum(x, lambda: apply_table(self.table, x, x.ndim + pass_.axis), needed)
 
 
 def _chain(x: jax.Array, loops: Sequence[_Loop]) -> jax.Array:
@@ -84,31 +85,31 @@ def _chain(x: jax.Array, loops: Sequence[_Loop]) -> jax.Array:
 
 
 def _shrink(x: jax.Array, loops: Sequence[_Loop]) -> jax.Array:
-    """Chain the passes: in strips, if what the first one stores would be large."""
+    """Run the passes in turn, strip by strip if the first one's result would be large."""
     first, second = loops[:2]
-    between = with_sizes(x.shape, {first.one.axis: first.one.size})
+    between = with_sizes(x.shape, {first.pass_.axis: first.pass_.size})
     if all(isinstance(size, int) for size in between) and math.prod(between) <= LARGEST_STORED:
         return _chain(x, loops)
-    stores = first.one.needed & second.one.needed & ~second.may_fuse(input_is_large=False)
+    stores = first.pass_.needed & second.pass_.needed & ~second.may_fuse(input_is_large=False)
     is_large = stores & (_count(between) > LARGEST_STORED)
     return lax.cond(is_large, lambda: _chain_in_strips(x, loops), lambda: _chain(x, loops))
 
 
 def _chain_in_strips(x: jax.Array, loops: Sequence[_Loop]) -> jax.Array:
     first, *rest = loops
-    axis, size = x.ndim + first.one.axis, small_part(first.one.size)
+    axis, size = x.ndim + first.pass_.axis, small_part(first.pass_.size)
 
     def strip(*rows: jax.Array) -> jax.Array:
         table = Table._make([*rows, first.table.width])
-        return casts.from_sums(apply_table(table, x, axis), first.one.dtype)
+        return casts.from_sums(apply_table(table, x, axis), first.pass_.dtype)
 
     def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
         rows = (lax.dynamic_slice_in_dim(part, start, size, -1) for part in first.table[:3])
         done = _chain(isolated(strip, *rows), rest)
         return lax.dynamic_update_slice_in_dim(total, done, start, axis)
 
-    shape = with_sizes(x.shape, {loop.one.axis: loop.one.size for loop in loops})
-    return in_parts(fill, jnp.zeros_like(x, rest[-1].one.dtype, shape), first.one.size, size)
+    shape = with_sizes(x.shape, {loop.pass_.axis: loop.pass_.size for loop in loops})
+    return in_parts(fill, jnp.zeros_like(x, rest[-1].pass_.dtype, shape), first.pass_.size, size)
 
 
 def _count(shape: Sequence[Dim]) -> jax.Array:

@@ -37,7 +37,7 @@ def tabulate(band: Band, columns: Dim, dtype: np.dtype) -> Table:
     width = ceil_divide(xp.minimum(as_value(band.width, end), end), as_value(parts, end))
     unrolled = ceil_divide(band.width, parts) if isinstance(band.width, int) else MOST_UNROLLED
 
-    # A part that would run past the end moves back, and gives no weight to what it gains.
+    # A part that would run past the end is shifted back, with weight 0 on the columns that adds.
     wanted = stored(xp.maximum(band.first, 0) + width * xp.arange(parts, dtype=end.dtype)[:, None])
     starts = xp.minimum(wanted, end - width)
     read = starts[None] + xp.arange(unrolled, dtype=end.dtype)[:, None, None]
@@ -75,9 +75,9 @@ def apply_table(table: Table, x: jax.Array, axis: int) -> jax.Array:
         return lax.select(tap < width, total + weight * pixels, total)
 
     parts = reduce(add_tap, np.arange(len(weights), dtype=starts.dtype), jnp.zeros(shape, dtype))
-    # XLA gives a plain sum to a library that is 20 times slower over a short leading axis, and
-    # with it all arithmetic that leads to the sum, storing every tap. The odd spelling keeps our
-    # sum from that, and the select keeps our taps from a sum of the caller's.
+    # XLA hands a plain sum, and the arithmetic that feeds it, to a library that stores every tap
+    # and is 20 times slower over a short leading axis. `a - (-b)` hides this sum from that rewrite,
+    # and the select hides the taps from a sum in the caller's code.
     parts = lax.select(opaque_true(), parts, jnp.zeros_like(parts)).reshape(split)
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
 

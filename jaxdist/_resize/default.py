@@ -20,21 +20,21 @@ from shape_poly import Dim
 
 
 def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
-    for one in plan.passes(transposed):
-        x = run_pass(one, x)
+    for pass_ in plan.passes(transposed):
+        x = run_pass(pass_, x)
     return x
 
 
-def run_pass(one: Pass, x: jax.Array) -> jax.Array:
-    if one.copies:
-        return one.copy(x, one.taps.first[0])
-    first, width, weigh = one.matrix()
+def run_pass(pass_: Pass, x: jax.Array) -> jax.Array:
+    if pass_.copies:
+        return pass_.copy(x, pass_.taps.first[0])
+    first, width, weigh = pass_.matrix()
 
     def term(columns: Array) -> jax.Array:
-        return _products(x, columns, one.table(weigh(columns)), one.axis)
+        return _products(x, columns, jnp.asarray(weigh(columns), pass_.weight_dtype), pass_.axis)
 
-    axis = x.ndim + one.axis
-    return one.sum(x, lambda: sum_over_window(term, first, width, axis).squeeze(axis))
+    axis = x.ndim + pass_.axis
+    return pass_.sum(x, lambda: sum_over_window(term, first, width, axis).squeeze(axis))
 
 
 def multiply(x: jax.Array, first: jax.Array, weights: jax.Array, axis: int, **_: Any) -> jax.Array:
@@ -76,7 +76,8 @@ def _weighted_jvp(primals: Sequence, tangents: Sequence) -> Any:
     if not isinstance(pixels_dot, jax.custom_derivatives.SymbolicZero):
         terms.append(_weighted(pixels_dot, weights))
     if not isinstance(weights_dot, jax.custom_derivatives.SymbolicZero):
-        # A weight of zero can have a slope, and a later pass may yet give this pixel no weight.
+        # Mask every NaN and infinity: a weight of zero can have a derivative, and a later pass may
+        # give this pixel weight zero.
         terms.append(jnp.where(jnp.isfinite(pixels), pixels, 0) * weights_dot)
     return _weighted(pixels, weights), sum(terms[1:], terms[0])
 

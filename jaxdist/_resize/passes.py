@@ -56,6 +56,7 @@ class Pass:
         self.line = step.line.inverse() if transposed else step.line
         self.size, self.columns = (step.n_in, step.n_out) if transposed else (step.n_out, step.n_in)
         self.working = casts.sum_dtype(plan.source, plan.target)
+        self.weight_dtype = np.dtype(np.int32) if plan.fixed_point else self.working
         if is_last or plan.fixed_point:
             self.dtype = plan.source if transposed else plan.target
         else:  # a copy needs no wider type in between
@@ -63,7 +64,7 @@ class Pass:
 
     @cached_property
     def is_constant(self) -> bool:
-        """Whether NumPy makes the weights. Pillow's bytes need its float64 at any length."""
+        """Whether NumPy makes the weights. Pillow's uint8 results need float64 at any length."""
         sizes = (self.size, self.columns)
         concrete = all(isinstance(size, int) for size in sizes)
         return concrete and (self.plan.fixed_point or max(sizes) <= LONGEST_CONSTANT)
@@ -79,6 +80,7 @@ class Pass:
 
     @property
     def needed(self) -> jax.Array | bool:
+        """False where an optional step turns out not to change the size."""
         return not self.step.optional or dimension_as_value(self.size - self.columns) != 0
 
     def matrix(self) -> band.Band:
@@ -95,8 +97,8 @@ class Pass:
         def rows(index: Array) -> band.Band:
             axis = self._axis(index)
             if self.transposed:
-                return band.of_pixels(rule, axis, self.taps.radius, totals, index)
-            result = band.of_outputs(rule(axis), 0, as_value(n_in - 1, index))
+                return band.transposed_rows(rule, axis, self.taps.radius, totals, index)
+            result = band.forward_rows(rule(axis), 0, as_value(n_in - 1, index))
             if self.plan.fixed_point:
                 return result._replace(weigh=lambda j: casts.to_fixed_point(result.weigh(j)))
             return result
@@ -104,14 +106,10 @@ class Pass:
         return rows
 
     def shortened(self, rows: int, columns: int) -> "Pass":
-        """Return this pass along the same line, on an axis that ends sooner by so much."""
+        """Return this pass with the same positions, but so many fewer rows and columns."""
         fewer_in, fewer_out = (rows, columns) if self.transposed else (columns, rows)
         step = self.step._replace(n_in=self.step.n_in - fewer_in, n_out=self.step.n_out - fewer_out)
         return Pass(self.plan, step, self.transposed, is_last=False)
-
-    def table(self, weights: Array) -> jax.Array:
-        """Return weights in the dtype that sums are computed in."""
-        return jnp.asarray(weights, np.int32 if self.plan.fixed_point else self.working)
 
     def copy(self, x: jax.Array, pixels: Array) -> jax.Array:
         return self._if(self.needed, lambda: casts.cast(take(x, pixels, self.axis), self.dtype), x)
@@ -134,10 +132,8 @@ class Pass:
         return np.arange(size)[None] if self.is_constant else jnp.arange(size, dtype=np.int32)[None]
 
     def _axis(self, outputs: Array) -> Axis:
-        step, dtype = (
-            self.step,
-            np.dtype(float) if isinstance(outputs, np.ndarray) else self.working,
-        )
+        step = self.step
+        dtype = np.dtype(float) if isinstance(outputs, np.ndarray) else self.working
         return Axis(step.n_in, step.n_out, step.shrinks, step.line, outputs, dtype, step.factor)
 
 
@@ -147,13 +143,13 @@ def with_sizes(shape: Sequence[Dim], sizes: Mapping[int, Dim]) -> tuple[Dim, ...
 
 
 def fit(x: jax.Array, shape: Sequence[Dim]) -> jax.Array:
-    """Pad or crop to `shape`. Mostly this only spells the same symbolic sizes in another way."""
+    """Pad or crop to `shape`. Usually the sizes are equal, but JAX cannot tell that they are."""
     padding = [(0, new - old, 0) for old, new in zip(x.shape, shape, strict=True)]
     return lax.pad(x, x.dtype.type(0), padding)
 
 
 def along(axis: int, x: jax.Array) -> tuple[slice, ...]:
-    """Return the start of an index into `x` that goes on at `axis`."""
+    """Return a `:` for each axis of `x` before `axis`, to start an index with."""
     return (slice(None),) * (axis % x.ndim)
 
 

@@ -1,6 +1,9 @@
 """The rules that say which input pixels each output of an axis reads, and with what weights.
 
-Each works in NumPy, for tables made while tracing, and in JAX, for those that a program makes.
+A *tap* is one input pixel that an output reads. A *coarse pixel* is an output pixel where the axis
+shrinks, and an input pixel where it grows.
+
+Each rule works in NumPy, for tables made while tracing, and in JAX, for those made at run time.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,7 +44,7 @@ class Axis(NamedTuple):
         return 1 + (self.n_in >> 21 if self.is_concrete else 0)
 
     def covering(self, support: int) -> Dim:
-        """Return how many input pixels it takes to cover `support` of the larger pixels."""
+        """Return how many input pixels it takes to cover `support` coarse pixels."""
         return self.line.cover(support) if self.shrinks else support
 
     def real(self, value: Array) -> Array:
@@ -53,7 +56,7 @@ class Axis(NamedTuple):
         return whole, self.real(rest) / self.real(unit)
 
     def look_up(self, table: np.ndarray) -> Array:
-        """Return the entries for these outputs of a table of integers for all of them."""
+        """Return `table[outputs]`, for a table that has an integer for each output of the axis."""
         xp = self.outputs.__array_namespace__()
         return xp.asarray(table, self.outputs.dtype)[self.outputs]
 
@@ -63,8 +66,8 @@ class Taps(NamedTuple):
 
     first: Array
     width: Dim
-    weigh: Callable[[Array], Array]  # any pixels that broadcast with the outputs; 0 if not read
-    radius: int  # an output reads only what is nearer than this many of the larger pixels
+    weigh: Callable[[Array], Array]  # from pixel indices to their weights; 0 for a pixel not read
+    radius: int  # an output reads only what is nearer than this many coarse pixels
     repeat_edge: bool = False  # a pixel past the end is the edge pixel, instead of left out
     copies: bool = False  # each output is its first pixel, bit for bit
     is_exact: bool = True  # no library's rounding enters, so equal fractions get equal weights
@@ -76,7 +79,7 @@ Picker = Callable[[Axis], np.ndarray]  # a pixel for every output, by a library'
 
 
 def window(first: Array, count: Dim) -> Array:
-    """Return `count` consecutive indices, along the first axis, for each of a row of them."""
+    """Return the `(count, n)` consecutive indices that start at `first`, of shape `(1, n)`."""
     return first + first.__array_namespace__().arange(count, dtype=first.dtype)[:, None]
 
 
@@ -91,7 +94,7 @@ def interpolate(axis: Axis, kernel: Kernel, radius: int, repeat_edge: bool = Fal
 
 
 def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
-    """Centre `kernel` on each output, measuring distances in the larger of the two pixels."""
+    """Centre `kernel` on each output, measuring distances in coarse pixels."""
     if not axis.shrinks:
         return interpolate(axis, kernel, radius)
     whole, fraction = axis.positions()
@@ -152,7 +155,7 @@ def adaptive_pool(axis: Axis) -> Taps:
 def pillow_box(axis: Axis) -> Taps:
     """Weigh equally every pixel whose centre the output covers."""
     count = axis.covering(1) + 1
-    if axis.is_concrete:  # rounding decides who gets a centre that lies on a border
+    if axis.is_concrete:  # Pillow's rounding decides which output gets a centre on a border
         width, centres = max(axis.stride, 1), (np.arange(axis.n_out)[None] + 0.5) * axis.stride
         pixels = window((centres - width / 2 + 0.5).astype(int), count)
         distance = (pixels - centres + 0.5) * (1 / width)

@@ -26,8 +26,8 @@ LARGEST_TRACED_MATRIX = 2**22  # weights for each box
 
 
 def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
-    for one in plan.passes(transposed):
-        x = default.run_pass(one, x) if one.copies else _run_pass(one, x)
+    for pass_ in plan.passes(transposed):
+        x = default.run_pass(pass_, x) if pass_.copies else _run_pass(pass_, x)
     return x
 
 
@@ -47,45 +47,46 @@ def multiply_transposed(
     return _product(y, _dense(first, weights, size).T, axis, lax.Precision.HIGHEST).astype(source)
 
 
-def _run_pass(one: Pass, x: jax.Array) -> jax.Array:
-    rows_of_matrix, axis = one.rows_of_matrix(), x.ndim + one.axis
-    all_finite = not is_floating(one.plan.source)
+def _run_pass(pass_: Pass, x: jax.Array) -> jax.Array:
+    rows_of_matrix, axis = pass_.rows_of_matrix(), x.ndim + pass_.axis
+    all_finite = not is_floating(pass_.plan.source)
 
     def block(x: jax.Array, rows: Any, columns: Any) -> jax.Array:
-        matrix = one.table(rows_of_matrix(rows[None]).weigh(columns[:, None]))
-        return _product(x, matrix, axis, one.plan.precision, all_finite)
+        matrix = jnp.asarray(rows_of_matrix(rows[None]).weigh(columns[:, None]), pass_.weight_dtype)
+        return _product(x, matrix, axis, pass_.plan.precision, all_finite)
 
-    if one.is_constant and one.size * one.columns <= LARGEST_BLOCK:
-        return one.sum(x, lambda: block(x, np.arange(one.size), np.arange(one.columns)))
-    if one.is_constant and one.plan.fixed_point:  # a loop would round the weights otherwise
-        return default.run_pass(one, x)
-    height, width = _block_shape(one)
+    if pass_.is_constant and pass_.size * pass_.columns <= LARGEST_BLOCK:
+        return pass_.sum(x, lambda: block(x, np.arange(pass_.size), np.arange(pass_.columns)))
+    if pass_.is_constant and pass_.plan.fixed_point:  # a loop's weights would round differently
+        return default.run_pass(pass_, x)
+    height, width = _block_shape(pass_)
 
     def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
         start = start.astype(np.int32)
-        left = first_within(one.taps.radius, one.line, one.shrinks, start)
-        left = jnp.clip(left, 0, as_value(one.columns - width, left))
+        left = first_within(pass_.taps.radius, pass_.line, pass_.shrinks, start)
+        left = jnp.clip(left, 0, as_value(pass_.columns - width, left))
         rows, columns = (jnp.arange(size, dtype=np.int32) for size in (height, width))
         done = block(lax.dynamic_slice_in_dim(x, left, width, axis), start + rows, left + columns)
         return lax.dynamic_update_slice_in_dim(total, done, start, axis)
 
-    zeros = jnp.zeros_like(x, one.table(0).dtype, with_sizes(x.shape, {one.axis: one.size}))
-    return one.sum(x, lambda: in_parts(fill, zeros, one.size, height))
+    zeros = jnp.zeros_like(x, pass_.weight_dtype, with_sizes(x.shape, {pass_.axis: pass_.size}))
+    return pass_.sum(x, lambda: in_parts(fill, zeros, pass_.size, height))
 
 
-def _block_shape(one: Pass) -> tuple[Dim, Dim]:
+def _block_shape(pass_: Pass) -> tuple[Dim, Dim]:
     """Return a number of rows, and how many columns that many consecutive rows can reach."""
-    support = 2 * one.taps.radius
-    if not isinstance(one.size * one.columns, int):  # a looser bound, which cannot overflow
-        height = min_dim(one.size, BLOCK_ROWS)
-        width = (height + support) * (one.line.cover(1) if one.shrinks else 1)
-        return height, min_dim(width, one.columns)
+    support = 2 * pass_.taps.radius
+    if not isinstance(pass_.size * pass_.columns, int):  # a looser bound, which cannot overflow
+        height = min_dim(pass_.size, BLOCK_ROWS)
+        width = (height + support) * (pass_.line.cover(1) if pass_.shrinks else 1)
+        return height, min_dim(width, pass_.columns)
 
     def width_of(rows: int) -> int:
-        reach = one.line.cover(rows + support) if one.shrinks else one.line.cover(rows) + support
-        return min(reach, one.columns)
+        cover = pass_.line.cover
+        reach = cover(rows + support) if pass_.shrinks else cover(rows) + support
+        return min(reach, pass_.columns)
 
-    height = min(one.size, BLOCK_ROWS)
+    height = min(pass_.size, BLOCK_ROWS)
     while height > 1 and height * width_of(height) > LARGEST_BLOCK:
         height //= 2
     return height, width_of(height)
@@ -114,7 +115,7 @@ def _product(
         return dot(x, matrix, precision)
     finite = jnp.isfinite(x)
     sums = dot(jnp.where(finite, x, 0), matrix, precision)
-    # Count what was left out of each sum. The lowest precision is exact for 0 and ±1.
+    # Count the non-finite terms of each sum, and their signs. Any precision is exact for 0 and ±1.
     signs = jnp.sign(matrix).astype(np.float32)
     left_out = dot(~finite, jnp.abs(signs))
     balance = dot(jnp.where(jnp.isinf(x), jnp.sign(x), 0), signs)

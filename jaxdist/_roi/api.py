@@ -118,7 +118,7 @@ def _roi_align(
             result = jnp.zeros_like(boxes, dtype, result_shape)
         else:
             # A bad box becomes a harmless one before it can reach a gradient. The outer `where`
-            # rounds the product, as `_warp.taps.rounded` does.
+            # keeps the product out of a fused multiply-add: see `_warp.taps.finite_unfused`.
             boxes = jnp.where(valid[:, None], jnp.where(valid[:, None], boxes, 0) * scale, 0)
             index = jnp.where(valid, index, 0).astype(jnp.int32)
             result = pool(image, _spans(boxes, aligned), index, pooling)

@@ -1,6 +1,7 @@
 """The weights with which the bins of a box read the pixels along one axis.
 
-A bin is the mean of a grid of linear samples, so its weights are a product of one factor an axis.
+A bin is the mean of a grid of linear samples, so its weights are separable by axis. There are
+`N` boxes of `P` by `Q` bins, and a *tap* is one pixel that a bin reads.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdist._warp.default import read
-from jaxdist._warp.taps import Sampling, rounded, taps
+from jaxdist._warp.taps import Sampling, finite_unfused, taps
 from shape_poly import Dim, dimension_as_value
 
 CLAMPED = Sampling("linear", "border", align_corners=False, units="pixels")
@@ -31,8 +32,8 @@ class Pooling(NamedTuple):
     shape: tuple[Dim, Dim]
     ratio: int | None
     dtype: np.dtype
-    # The result is the derivative in one element of each span, marked by four more that are 0 or 1.
-    # A pixel without weight may have a slope, so this one reads NaN and infinity as 0.
+    # If true, a one-hot vector follows each span, and the result is the derivative in the element
+    # it picks. A weight of zero can have a derivative, so NaN and infinity are then read as 0.
     slope: bool = False
 
 
@@ -58,7 +59,9 @@ class Bins:
             return jnp.where(tapped == pixels[None], weights, 0).sum(0)
 
         offsets = jnp.arange(self._ratio or SAMPLES_NEAR_A_PIXEL, dtype=self._span.dtype)
-        return self._or_slope(lambda span: jax.vmap(of_sample, (None, 0))(span, offsets).sum(0))
+        return self._weights_or_slopes(
+            lambda span: jax.vmap(of_sample, (None, 0))(span, offsets).sum(0)
+        )
 
     def tap_count(self) -> int | jax.Array:
         """Return the most taps of any bin: two for each sample, or one for each pixel covered."""
@@ -68,7 +71,7 @@ class Bins:
         return (last - self._first_pixel()).max() + 1
 
     def taps(self, first: int | jax.Array, count: int) -> Pair:
-        """Return the `(count, N, P)` pixels and weights from tap `first` on. Both are even."""
+        """Return the `(count, N, P)` pixels and weights from tap `first` on, for even arguments."""
         if not self._ratio:
             pixels = self._first_pixel() + first + jnp.arange(count, dtype=jnp.int32)[:, None, None]
             return jnp.minimum(pixels, self._length - 1), self.weights_at(pixels)
@@ -76,13 +79,13 @@ class Bins:
             self._span.dtype
         )
         pixels, _ = self._sample_taps(self._span, samples)
-        weights = self._or_slope(lambda span: self._sample_taps(span, samples)[1])
+        weights = self._weights_or_slopes(lambda span: self._sample_taps(span, samples)[1])
         return jax.lax.collapse(pixels, 0, 2), jax.lax.collapse(weights, 0, 2)
 
     def _sample_taps(self, span: jax.Array, sample: jax.Array) -> Pair:
         """Return the two pixels and weights of the sample with this number in each bin."""
         along = self._numbers * self._samples + sample + 0.5
-        position = span[None, :, :1] + rounded(along * self._spacing(span))
+        position = span[None, :, :1] + finite_unfused(along * self._spacing(span))
         # Up to a pixel beyond the last centre, a sample reads the edge. Further out it reads 0.
         counts = (position >= -1) & (position <= self._length.astype(position.dtype))
         counts &= sample < self._samples
@@ -92,9 +95,9 @@ class Bins:
 
     def _spacing(self, span: jax.Array) -> jax.Array:
         size, count = span[None, :, 1:], self._bins * jnp.maximum(self._samples, 1)
-        # XLA's division may be inexact. A step of Newton's keeps samples on their whole pixels.
+        # XLA's division may be inexact. A Newton step keeps whole-number positions exact.
         spacing = size / count
-        return spacing + (size - rounded(spacing * count)) / count
+        return spacing + (size - finite_unfused(spacing * count)) / count
 
     def _first_pixel(self) -> jax.Array:
         return self._sample_taps(self._span, jnp.zeros_like(self._samples))[0][0]
@@ -107,7 +110,7 @@ class Bins:
         sample = jnp.floor(along - 0.5 - self._numbers * self._samples)
         return jnp.maximum(jnp.minimum(sample, self._samples - 1), 0)
 
-    def _or_slope(self, weights: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    def _weights_or_slopes(self, weights: Callable[[jax.Array], jax.Array]) -> jax.Array:
         if self._direction is None:
             return weights(self._span)
         values, slopes = jax.jvp(weights, [self._span], [self._direction])

@@ -28,13 +28,14 @@ def pool(
         zeros = jnp.zeros_like(spans, shape=(spans.shape[0], *pooling.shape, image.shape[-1]))
         return _over_taps(add, zeros, spans, index, pooling, side).astype(pooling.dtype)
 
-    # Together, small boxes take as many steps as the largest, and XLA stores a slope's pixels.
+    # With all boxes at once, each takes as many steps as the largest, and for a derivative XLA
+    # stores the gathered pixels.
     if box_by_box and (pooling.ratio is None or pooling.slope):
         return lax.map(lambda box: of_boxes(box[0], box[1], 4)[0], (spans[:, None], index[:, None]))
     return of_boxes(spans, index, side=2)  # XLA may store every tap of a step, for all boxes.
 
 
-def spread(
+def pool_transposed(
     values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling, box_by_box: bool
 ) -> jax.Array:
     def add_boxes(total: jax.Array, boxes: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
@@ -55,8 +56,8 @@ def spread(
     return total.astype(pooling.dtype).reshape(*pooling.images, values.shape[-1])
 
 
-def vmap_in_turn(fn: Callable[..., jax.Array], axes: tuple[int | None, ...]) -> Callable:
-    """Return `jax.vmap(fn, axes)` as a loop. Else each step of a loop inside would copy it all."""
+def sequential_vmap(fn: Callable[..., jax.Array], axes: tuple[int | None, ...]) -> Callable:
+    """Return `jax.vmap(fn, axes)` as a loop. `vmap` would copy an inner loop's state each step."""
 
     def run(*args: jax.Array) -> jax.Array:
         def on(mapped: dict[int, jax.Array]) -> jax.Array:

@@ -19,9 +19,11 @@ def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooli
     return terms.sum(0).astype(pooling.dtype)
 
 
-def spread(values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
+def pool_transposed(
+    values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling
+) -> jax.Array:
     if pooling.ratio is None:
-        return default.spread(values, spans, index, pooling=pooling)
+        return default.pool_transposed(values, spans, index, pooling=pooling)
     indices, weights = _all_taps(spans, index, pooling, 2 * pooling.ratio)
     total = jnp.zeros_like(spans, shape=(math.prod(pooling.images), values.shape[-1]))
     total = add_at(total, indices, masked_product(weights, values.astype(spans.dtype)[None]))

@@ -13,7 +13,9 @@ from jax.core import min_dim
 from jaxdist._roi.bins import Bins, Pooling
 from shape_poly import Dim, dimension_as_value
 
-STRIP_IN_RESULTS = 4  # the image is taken in strips, whose first product is this many results large
+# The image is taken in strips of columns, so that the intermediate array is at most this many
+# times the size of the result.
+STRIP_FACTOR = 4
 
 
 def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
@@ -27,7 +29,9 @@ def pool(image: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooli
     return _over_strips(add, zeros, spans, index, pooling).astype(pooling.dtype)
 
 
-def spread(values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling) -> jax.Array:
+def pool_transposed(
+    values: jax.Array, spans: jax.Array, index: jax.Array, *, pooling: Pooling
+) -> jax.Array:
     """Return the transpose of `pool`: each bin's value, added to the pixels that it reads."""
 
     def add(total: jax.Array, left: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
@@ -48,7 +52,7 @@ def _over_strips(
 ) -> jax.Array:
     """Fold `add(total, left, (B, H, N, P) weights, (w, N, Q) weights)` over strips of columns."""
     batch, height, width = pooling.images
-    strip_width = min_dim(STRIP_IN_RESULTS * pooling.shape[1], width)
+    strip_width = min_dim(STRIP_FACTOR * pooling.shape[1], width)
     own_image = _range(batch)[..., None] == index[None, None, :, None]
     rows = jnp.where(own_image, Bins(spans, pooling, 0).weights_at(_range(height))[None], 0)
     stride, last = (dimension_as_value(x).astype(jnp.int32) for x in (strip_width, width))
@@ -59,7 +63,7 @@ def _over_strips(
         columns = jnp.where(pixels < number * stride, 0, Bins(spans, pooling, 1).weights_at(pixels))
         return add(total, left, rows, columns), None
 
-    strips = (width - 1) // (STRIP_IN_RESULTS * pooling.shape[1]) + 1
+    strips = (width - 1) // (STRIP_FACTOR * pooling.shape[1]) + 1
     return lax.scan(step, total, jnp.arange(strips, dtype=jnp.int32))[0]
 
 
@@ -84,5 +88,5 @@ def _product(
     sums = product(first, second, jnp.where(jnp.isfinite(x), x, 0), "highest")
     if pooling.slope:
         return sums
-    # No weight is negative, and a NaN counts as both infinities, whose sum it is.
+    # No weight is negative, so an infinity keeps its sign. A NaN counts as both: inf - inf.
     return sums + infinity_from(~(x < jnp.inf)) - infinity_from(~(x > -jnp.inf))

@@ -16,7 +16,7 @@ from jaxdist._roi.bins import Pooling
 
 
 class _BoxesOp(LinearOp):
-    """A `vmap` that shares the image is only more boxes, and has one gradient of the image."""
+    """Turns a `vmap` over boxes alone into more boxes, so that the image has a single gradient."""
 
     def _batch(self, args: Sequence, axes: Sequence, /, *, vmaps: Vmaps, **options: Any) -> Any:
         if axes[0] is not None:
@@ -33,33 +33,33 @@ class _BoxesOp(LinearOp):
         return result.reshape(*result.shape[:at], size, count, *result.shape[at + 1 :]), at
 
 
-def _like_pooled(
+def _pooled_shape_rule(
     image: jax.Array, spans: jax.Array, _: jax.Array, *, pooling: Pooling
 ) -> jax.Array:
     return jnp.zeros_like(spans, pooling.dtype, (spans.shape[0], *pooling.shape, image.shape[-1]))
 
 
-def _like_image(values: jax.Array, *_: jax.Array, pooling: Pooling) -> jax.Array:
+def _image_shape_rule(values: jax.Array, *_: jax.Array, pooling: Pooling) -> jax.Array:
     return jnp.zeros_like(values, pooling.dtype, (*pooling.images, values.shape[-1]))
 
 
-_in_image = _BoxesOp(
+_linear_in_image = _BoxesOp(
     "roi_align",
     Lowerings(
         default.pool,
         cpu=partial(cpu.pool, box_by_box=False),
         cuda=cuda.pool,
         one_cpu=partial(cpu.pool, box_by_box=True),
-        shape_rule=_like_pooled,
-        one_cpu_vmap=cpu.vmap_in_turn,
+        shape_rule=_pooled_shape_rule,
+        one_cpu_vmap=cpu.sequential_vmap,
     ),
     Lowerings(
-        default.spread,
-        cpu=partial(cpu.spread, box_by_box=False),
-        cuda=cuda.spread,
-        one_cpu=partial(cpu.spread, box_by_box=True),
-        shape_rule=_like_image,
-        one_cpu_vmap=cpu.vmap_in_turn,
+        default.pool_transposed,
+        cpu=partial(cpu.pool_transposed, box_by_box=False),
+        cuda=cuda.pool_transposed,
+        one_cpu=partial(cpu.pool_transposed, box_by_box=True),
+        shape_rule=_image_shape_rule,
+        one_cpu_vmap=cpu.sequential_vmap,
     ),
 )
 
@@ -67,7 +67,7 @@ _in_image = _BoxesOp(
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
 def pool(image: jax.Array, spans: jax.Array, index: jax.Array, pooling: Pooling) -> jax.Array:
     """Return the `(N, P, Q, C)` means of the bins."""
-    return _in_image(image, spans, index, pooling=pooling)
+    return _linear_in_image(image, spans, index, pooling=pooling)
 
 
 @partial(pool.defjvp, symbolic_zeros=True)
@@ -81,7 +81,7 @@ def _pool_jvp(pooling: Pooling, primals: Sequence, tangents: Sequence) -> Any:
 
         def slope(direction: jax.Array) -> jax.Array:
             marked = jnp.concatenate([spans, jnp.zeros_like(spans) + direction[None]], 1)
-            return _in_image(image, marked, index, pooling=of_slope)
+            return _linear_in_image(image, marked, index, pooling=of_slope)
 
         slopes = lax.map(slope, jnp.eye(4, dtype=spans.dtype))
         terms.append(masked_product(slopes, spans_dot.T[..., None, None, None]).sum(0))

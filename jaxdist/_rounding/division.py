@@ -59,8 +59,8 @@ def _has_wrong_sign(truncated: jax.Array, y: jax.Array) -> jax.Array:
 def corrected_division(x: jax.Array, y: jax.Array, estimate: jax.Array) -> jax.Array:
     """Return the rounded `x / y`, given an estimate that may be off in its last bits.
 
-    A GPU's division is off by up to two units in the last place, which for a quotient of 2**22 is
-    a whole number. A remainder is exact, and tells where the quotient lies between multiples of 16.
+    A GPU's division is off by up to two units in the last place, which is a whole 1 for a quotient
+    of 2**22. A remainder is exact, so it gives the quotient modulo 16, and the estimate the rest.
     """
     low = lax.rem(x, 16 * y) / y
     has_whole_bits = abs(estimate) < 2 / jnp.finfo(x.dtype).eps

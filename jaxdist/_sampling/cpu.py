@@ -51,7 +51,7 @@ def row_sum(*arrays: jax.Array, term: Callable[..., jax.Array]) -> jax.Array:
 
             return term(*map(part, arrays))
 
-        # Those of `members` are faster, but only strided slices leave a sharded row where it is.
+        # Contiguous slices, as in `members`, are faster, but XLA would gather a sharded row.
         sums = add(terms(i, end, GROUP) for i in range(GROUP))
         return sums.sum(-1, keepdims=True) + terms(end, size).sum(-1, keepdims=True)
 
@@ -76,12 +76,12 @@ def _weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.
     else:
         sums = jnp.where(is_negative(*entries), math.inf, add(entries))
     heaviest, info = sums.max(-1, keepdims=True), jnp.finfo(sums.dtype)
-    # Then nothing that matters has underflowed, and the sum of the row will not overflow.
+    # In this range nothing that matters has underflowed, and the sum of the row will not overflow.
     trusted = (heaviest > math.sqrt(info.tiny)) & (heaviest < info.max / 2**32)
-    above_all = jnp.log(heaviest) + 1 if from_logits else heaviest
-    # Carried through the loop of the second pass, `above_all` makes a draw a quarter slower.
+    upper_bound = jnp.log(heaviest) + 1 if from_logits else heaviest
+    # `upper_bound` stays out of the loop of `redo_unless`, where it makes a draw a quarter slower.
     peak, sums = redo_unless(trusted, (jnp.zeros_like(heaviest), sums), rescaled, rows)
-    return jnp.where(trusted, above_all, peak), sums
+    return jnp.where(trusted, upper_bound, peak), sums
 
 
 SAMPLER = Sampler(

@@ -2,7 +2,7 @@
 
 Drawing with replacement and skipping the repeats gives the right distribution, and needs no random
 number for each class. It goes in rounds, each among the classes that are left. Where rounds would
-be slow (most classes are wanted, or each outweighs all that follow), a race orders the rest.
+be slow (most classes are wanted, or each outweighs all that follow), `race` sorts the rest.
 """
 
 import functools
@@ -50,9 +50,9 @@ def draw(seeds: jax.Array, rows: jax.Array, *, num_draws: Dim, from_logits: bool
     row depends on another.
     """
     size, start = rows.shape[-1], _start(rows, num_draws)
-    # A sort takes about 300 passes over a row, and a round 1 + 96 num_draws / size. Logits get the
-    # time of three sorts. Weights need no limit: a round that finds few classes uses up most of the
-    # mass, and the range of float32 allows that only some 50 times.
+    # A sort costs about 300 passes over a row, and a round 1 + 96 * num_draws / size. For logits,
+    # give up on rounds after the cost of three sorts. Weights need no limit: a round that finds few
+    # classes uses up most of the mass, and the range of float32 allows that only some 50 times.
     max_rounds = 1024 // (1 + num_draws // (size // 96 + 1)) if from_logits else num_draws
 
     def unfinished(carry: tuple[jax.Array, Progress]) -> jax.Array:
@@ -65,8 +65,10 @@ def draw(seeds: jax.Array, rows: jax.Array, *, num_draws: Dim, from_logits: bool
         return rounds + 1, _one_round(substream(seeds, rounds + 1), tied, carry[1], from_logits)
 
     def sort_rest(rows: jax.Array, state: Progress) -> Progress:
-        is_left = for_each_member(_is_left, state.taken)[..., :size]
-        return _sort(seeds, jnp.where(is_left, rows, impossible(from_logits)), state, from_logits)
+        is_undrawn = for_each_member(_is_undrawn, state.taken)[..., :size]
+        return _sort(
+            seeds, jnp.where(is_undrawn, rows, impossible(from_logits)), state, from_logits
+        )
 
     def in_rounds() -> Progress:
         _, state = lax.while_loop(unfinished, advance, (jnp.zeros_like(rows, np.int32, ()), start))
@@ -92,23 +94,23 @@ def _is_finished(state: Progress) -> jax.Array:
     return state.found >= size_as_index(state.chosen.shape[-1])
 
 
-def _is_left(taken: jax.Array, member: jax.Array | np.int32) -> jax.Array:
+def _is_undrawn(taken: jax.Array, member: jax.Array | np.int32) -> jax.Array:
     return taken & (1 << member) == 0
 
 
 def _one_round(seeds: jax.Array, rows: jax.Array, state: Progress, from_logits: bool) -> Progress:
     num_draws, size, filler = state.chosen.shape[-1], rows.shape[-1], impossible(from_logits)
-    # Spare draws save rounds. Those of the last term cost less than the passes over the row.
+    # Extra draws save rounds, and `size // 2048` of them cost less than the passes over the row.
     num_tries = jax.core.min_dim(num_draws + num_draws // 2 + size // 2048, MAX_TRIES)
-    left = [_is_left(state.taken, np.int32(i)) for i in range(GROUP)]
+    undrawn = [_is_undrawn(state.taken, np.int32(i)) for i in range(GROUP)]
     # The two passes pad and mask in different ways, or XLA would store a copy for them to share.
     lowest = float(jnp.finfo(rows.dtype).min)
-    peaks = _largest(map(jnp.where, left, members(rows, lowest), repeat(lowest)))
+    peaks = _largest(map(jnp.where, undrawn, members(rows, lowest), repeat(lowest)))
     weigh = weigher(peaks.max(-1, keepdims=True), from_logits)
-    sums = add(map(jnp.where, left, map(weigh, members(rows, filler)), repeat(0)))
+    sums = add(map(jnp.where, undrawn, map(weigh, members(rows, filler)), repeat(0)))
     group, (bits,) = SAMPLER.draw_groups(seeds, sums, num_tries)
-    is_left = for_each_member(_is_left, take_classes(state.taken, group))
-    weights = jnp.where(is_left, weigh(take_groups(rows, group, filler)), 0)
+    is_undrawn = for_each_member(_is_undrawn, take_classes(state.taken, group))
+    weights = jnp.where(is_undrawn, weigh(take_groups(rows, group, filler)), 0)
     member = SAMPLER.choose(weights, bits)
     return each_row(_record, rows.ndim - 1)(state, group, member, class_of(rows, group, member))
 
@@ -116,22 +118,22 @@ def _one_round(seeds: jax.Array, rows: jax.Array, state: Progress, from_logits: 
 def _record(state: Progress, group: jax.Array, member: jax.Array, drawn: jax.Array) -> Progress:
     """Add the first draw of each class to the progress of one row."""
     (num_groups,), (num_tries,) = state.taken.shape, drawn.shape
-    turn = positions(drawn)
+    try_number = positions(drawn)
     narrow = np.int16 if shape_poly.decide(num_tries, "<", 2**15) else np.int32  # halves the tables
 
-    def first_turn(slot: jax.Array, num_slots: Dim) -> jax.Array:
+    def first_try(slot: jax.Array, num_slots: Dim) -> jax.Array:
         unseen = jnp.full(num_slots, np.iinfo(narrow).max, narrow)
-        table = unseen.at[slot].min(turn.astype(narrow), **DROP_OUTSIDE)
+        table = unseen.at[slot].min(try_number.astype(narrow), **DROP_OUTSIDE)
         return take_classes(table, slot).astype(np.int32)
 
-    # Naming a group by its first draw makes the table of classes no longer than 16 for each try.
+    # With more groups than tries, number each by its first try, to keep the table of classes short.
     first = if_at_most(
         num_groups,
         num_tries,
-        lambda: first_turn(GROUP * group + member, GROUP * num_groups),
-        lambda: first_turn(GROUP * first_turn(group, num_groups) + member, GROUP * num_tries),
+        lambda: first_try(GROUP * group + member, GROUP * num_groups),
+        lambda: first_try(GROUP * first_try(group, num_groups) + member, GROUP * num_tries),
     )
-    is_new = (first == turn).astype(np.int32)
+    is_new = (first == try_number).astype(np.int32)
     found = state.found + jnp.cumsum(is_new, dtype=np.int32)
     return Progress(
         jnp.where(_is_finished(state), state.found, jnp.where(group[:1] < 0, FAILED, found[-1:])),
@@ -140,9 +142,11 @@ def _record(state: Progress, group: jax.Array, member: jax.Array, drawn: jax.Arr
     )
 
 
-def _sort(seeds: jax.Array, left: jax.Array, state: Progress, from_logits: bool) -> Progress:
-    """Draw all that is still wanted from the classes that are `left`."""
-    times, order = race.in_order(race.arrival_times(seeds, left, from_logits), positions(left))
+def _sort(seeds: jax.Array, undrawn: jax.Array, state: Progress, from_logits: bool) -> Progress:
+    """Draw all that is still wanted from the `undrawn` classes, by sorting."""
+    times, order = race.in_order(
+        race.arrival_times(seeds, undrawn, from_logits), positions(undrawn)
+    )
     place = positions(state.chosen) - state.found
     wanted = size_as_index(state.chosen.shape[-1])
     available = jnp.isfinite(times).sum(-1, np.int32, keepdims=True)

@@ -25,7 +25,7 @@ def members(rows: jax.Array, filler: float) -> list[jax.Array]:
 
 
 def for_each_member(fn: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """Return rows in which member `i` of each group is `fn(x, i)`, for one `x` to a group."""
+    """Return rows in which member `i` of group `g` is `fn(x[g], i)`."""
     shape = (*x.shape[:-1], GROUP, x.shape[-1])
     return lax.collapse(fn(x[..., None, :], lax.broadcasted_iota(np.int32, shape, x.ndim - 1)), -2)
 

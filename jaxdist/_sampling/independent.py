@@ -1,8 +1,8 @@
 """Independent draws from rows of weights. A seed gives the same draws on every platform.
 
-A long row is folded into the sums of groups of 16 classes, once or twice. The shortest row is
-searched through its cumulative sums, and each fold is then undone by choosing one member of the
-group. Every level has its own random bits.
+Sampling is hierarchical. A *fold* replaces a long row by the sums of its groups of 16 classes, and
+is done once or twice. A draw searches the cumulative sums of the shortest row for a group, and then
+chooses one of its members, once for each fold. Every level has its own random bits.
 """
 
 import functools
@@ -43,7 +43,7 @@ def weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.A
 
 def choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
     """Draw a member of each group in `weights`, or give -1 if their total is bad."""
-    # Sums taken in order stay put at a zero.
+    # Unlike `cumsum`, sums taken in order do not change at a weight of zero.
     *cumulative, total = accumulate(members(weights, 0), lax.add)
     target = uniform(bits, total.dtype) * total
     passed = (lax.convert_element_type(lax.le(x, target), np.int32) for x in cumulative)
@@ -51,7 +51,7 @@ def choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
 
 
 class Sampler(NamedTuple):
-    """The algorithm, and the steps of it that a lowering may do in a way of its own."""
+    """The algorithm, and those of its steps that a lowering may replace."""
 
     search: Search
     fold: Callable[[jax.Array], jax.Array] = fold
@@ -85,7 +85,7 @@ class Sampler(NamedTuple):
     def draw_groups(
         self, seeds: jax.Array, sums: jax.Array, num_draws: Dim, folds: int = 1
     ) -> Drawn:
-        """Draw from the `sums` that so many `folds` have left. A row with a bad total gives -1."""
+        """Draw from the group `sums` after this many `folds`. A row with a bad total gives -1."""
 
         def unfolded() -> Drawn:
             levels = self.random_bits(seeds, (folds + 1, num_draws), sums.dtype)
@@ -103,12 +103,12 @@ class Sampler(NamedTuple):
     def _invert(self, weights: jax.Array, bits: jax.Array) -> jax.Array:
         """Invert the distribution function at random `bits`.
 
-        XLA's cumulative sums of floats can move at a zero weight, so these are of integers.
+        XLA's cumulative sums of floats can change at a weight of zero, so these sum integers.
         """
         total = weights.sum(-1, keepdims=True)
         # A power of two, because the last bits of `total` can depend on the size of the batch.
         scale = jnp.exp2(jnp.floor(8 * bits.dtype.itemsize - 0.5 - jnp.log2(total)))
-        # Rounding at evenly spread points keeps the mass of many classes each below one unit.
+        # Dither before rounding down, or many classes of under one unit would lose all their mass.
         golden_ratio_steps = positions(weights, np.uint32) * np.uint32(0x9E3779B9)
         dither = (golden_ratio_steps >> 16).astype(total.dtype) / 2**16
         cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), -1, bits.dtype)
@@ -117,5 +117,5 @@ class Sampler(NamedTuple):
 
 
 def _longest_unfolded(num_draws: Dim) -> Dim:
-    # A fold saves the cumulative sum of most classes, and costs each draw as much as 4 of those.
+    # A fold spares most of the cumulative sum, but costs each draw as much as 4 classes of it.
     return jax.core.min_dim(4 * num_draws + 2 * GROUP, MAX_SEARCHED)

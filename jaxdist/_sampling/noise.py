@@ -7,7 +7,7 @@ import numpy as np
 from jaxdist._sampling.indexing import each_row
 from shape_poly import Dim
 
-# This is one kernel on every platform. On a CPU, JAX's default is a loop of ten.
+# This is one kernel on every platform. On a CPU, JAX's default is a loop of ten kernels.
 GENERATOR = "threefry4x32"
 
 
@@ -16,7 +16,7 @@ def row_seeds(key: jax.Array, batch: tuple[Dim, ...] = ()) -> jax.Array:
     if batch:
         key = jax.random.split(key, batch)
     else:
-        jax.random.bits(key)  # dead code, by which `debug_key_reuse` sees that the key is used
+        jax.random.bits(key)  # unused, but it marks the key as consumed for `debug_key_reuse`
     return jnp.concatenate([jax.random.key_data(key)] * 4, -1)[..., :4]
 
 

@@ -1,5 +1,6 @@
-"""Distinct draws as a race: the classes in falling order of their logit plus Gumbel noise.
+"""Distinct draws by the Gumbel top-k trick: the classes in falling order of logit plus noise.
 
+Seen as a race, each class arrives after an exponential time at the rate of its weight.
 `lax.top_k` is of no use here: it gathers a sharded batch, and orders by one float alone.
 """
 

@@ -1,7 +1,7 @@
 """Three ways to find targets in sorted rows. Each counts the entries that are at most a target.
 
-A number is a sequence of arrays, its words, with the most significant first. The last entry of a
-row exceeds every target.
+A number may be wider than one integer, so it is a sequence of arrays (words), the most significant
+first. The last entry of a row exceeds every target.
 """
 
 from collections.abc import Callable, Sequence

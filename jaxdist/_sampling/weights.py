@@ -1,5 +1,8 @@
 """Reading weights and logits at any scale that their dtype holds.
 
+A row's *peak* is its largest entry, and weights are scaled relative to it. A row is *good* if it
+defines a distribution, and *bad* if it has a negative, NaN or infinite weight, or no positive one.
+
 XLA treats subnormal floats as zero on CPU and TPU, so these functions look at the bits.
 """
 
@@ -59,7 +62,7 @@ def weigher(peak: jax.Array, from_logits: bool) -> Weigh:
 def log_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
     """Return the logarithms of what `weigher` gives, also of those that underflow."""
     if from_logits:
-        return _below(widen(x), widen(peak), min(jnp.finfo(y.dtype).nmant for y in (x, peak)))
+        return _minus_peak(widen(x), widen(peak), min(jnp.finfo(y.dtype).nmant for y in (x, peak)))
     x, peak = widen(x), widen(peak)
     possible = is_possible(x, from_logits)
     mantissa = jnp.where(possible, weigher(x, from_logits)(x), 1)
@@ -68,19 +71,22 @@ def log_weights(x: jax.Array, peak: jax.Array, from_logits: bool) -> jax.Array:
 
 
 def rounded(x: jax.Array, mantissa_bits: int) -> jax.Array:
-    """Round floats that were widened as they were before: XLA may skip that in one place of two."""
+    """Round widened floats to their original precision.
+
+    XLA may drop a narrowing cast in one use of a value and keep it in another.
+    """
     is_wide = mantissa_bits == jnp.finfo(x.dtype).nmant
     return x if is_wide else lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, mantissa_bits)
 
 
 def nan_unless(good: jax.Array, dtype: np.dtype) -> jax.Array:
-    """Return 0 or NaN. With a NaN constant, `debug_nans` would raise also when all is good."""
+    """Return 0 where `good`, else NaN. A constant NaN would set off `jax.debug_nans`."""
     return jnp.sqrt(good.astype(np.float32) - 1).astype(dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 @functools.partial(jax.jit, static_argnums=2)  # traced once for all slices of a row
-def _below(logits: jax.Array, peak: jax.Array, mantissa_bits: int) -> jax.Array:
+def _minus_peak(logits: jax.Array, peak: jax.Array, mantissa_bits: int) -> jax.Array:
     """Return `logits - peak`, which is exactly 0 at the peak.
 
     Logits are often a product, such as `z * (1 / t)`. A fused multiply-add would subtract the
@@ -91,9 +97,9 @@ def _below(logits: jax.Array, peak: jax.Array, mantissa_bits: int) -> jax.Array:
     return jnp.where(logits > peak, peak, logits) - peak
 
 
-@_below.defjvp
-def _below_jvp(mantissa_bits: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    return _below(*primals, mantissa_bits), tangents[0] - tangents[1]
+@_minus_peak.defjvp
+def _minus_peak_jvp(mantissa_bits: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _minus_peak(*primals, mantissa_bits), tangents[0] - tangents[1]
 
 
 def _exponent(x: jax.Array) -> jax.Array:

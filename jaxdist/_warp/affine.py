@@ -9,7 +9,7 @@ from shape_poly import Dim, dimension_as_value
 def transformed_centres(
     theta: jax.Array, shape: tuple[Dim, ...], align_corners: bool, units: str
 ) -> jax.Array:
-    """Return `theta @ [x, y, 1]` for the centre of each pixel, divided if `theta` is square."""
+    """Return `theta @ [x, y, 1]` for each pixel's centre, over its depth for a homography."""
     batch, d = theta.shape[:-2], len(shape)
     # Not a matmul, which an accelerator would round to fewer bits than coordinates need.
     theta = theta.reshape(*batch, *[1] * d, *theta.shape[-2:])

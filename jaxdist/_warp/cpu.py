@@ -33,7 +33,7 @@ def sample(
 def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
-    # Or XLA would share the gathers with the forward pass, and store them all.
+    # Else XLA would share the gathers with the forward pass, and store them all.
     image, points = lax.optimization_barrier((image, points))
     blocks = Blocks(points, image.shape[:-1], how)
     slopes = blocks.slopes()
@@ -45,7 +45,7 @@ def points_gradient(
         by_coordinate = zip(*map(slopes, taps), strict=True)
         terms = [_dot((slope[:, None] for slope in axis), products) for axis in by_coordinate]
         columns = [column[:, None] for column in _channel_sums(terms)]
-        # Selected, because XLA would store each column before it concatenates them.
+        # Not a concatenation, for which XLA would first store each column.
         return lax.select_n(*jnp.broadcast_arrays(jnp.arange(len(columns))[None], *columns))
 
     return blocks.sum(gradient, jnp.zeros_like(points))
@@ -59,7 +59,8 @@ def vectorised_masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
 
 
 def _finite_unless_weighted(value: jax.Array, weight: jax.Array) -> jax.Array:
-    # One comparison, for the same reason.
+    # `finite_unless_weighted` as one comparison that differs by channel, so that it vectorises.
+    # No weight equals NaN, so a finite value is never masked.
     masking_weight = jnp.where(jnp.isfinite(value), value.dtype.type(np.nan), 0)
     return jnp.where(weight == masking_weight, 0, value)
 

@@ -16,7 +16,7 @@ from shape_poly import Dim
 
 MOST_UNROLLED_TAPS = 8  # more take seconds to compile
 
-Place = int | jax.Array  # along one axis of the block
+Place = int | jax.Array  # an offset from the block's first pixel, along one axis
 Tap = Sequence[Place]  # x first
 Arrays = Sequence[jax.Array]  # where there is one for each axis, x comes first
 
@@ -34,8 +34,8 @@ class Blocks:
         self.taps = list(itertools.product(range(WIDTHS[how.method]), repeat=len(spatial)))
         self._lengths = [jnp.array(size, jnp.int32) for size in spatial[::-1]]
         self._wraps = how.padding_mode == "wrap"
-        # How many places of a block have a pixel.
-        self._room = [n + WIDTHS[how.method] if self._wraps else n for n in self._lengths]
+        # On each axis, places from this one on lie outside the image. With wrapping, none does.
+        self._place_limits = [n + WIDTHS[how.method] if self._wraps else n for n in self._lengths]
         windows = map(partial(_window, how=how), self._columns, self._lengths)
         self._starts, self._profiles, undefined = zip(*windows, strict=True)
         nan = points.dtype.type(np.nan)
@@ -51,7 +51,7 @@ class Blocks:
 
     def weight(self, tap: Tap) -> jax.Array:
         """Return the tap's weight, `(N,)`."""
-        return _weight(self._profiles, self._room, tap)
+        return _weight(self._profiles, self._place_limits, tap)
 
     def pixels_and_weights(self, image: jax.Array, taps: Sequence[Tap]) -> tuple[Arrays, Arrays]:
         """Return each tap's `(N, C)` pixel and `(N, 1)` weight, in the dtype of the points."""
@@ -60,11 +60,11 @@ class Blocks:
 
     def slopes(self) -> Callable[[Tap], Arrays]:
         """Return the function that gives the derivative of a tap's weight in each coordinate."""
-        rates = [
+        tangents = [
             jax.jvp(lambda x, n=n: _window(x, n, self._how)[1], [x], [jnp.ones_like(x)])[1]
             for x, n in zip(self._columns, self._lengths, strict=True)
         ]
-        return partial(_slopes, self._profiles, rates, self._room)
+        return partial(_slopes, self._profiles, tangents, self._place_limits)
 
     def sum(self, fn: Callable[[Sequence[Tap]], jax.Array], start: jax.Array) -> jax.Array:
         """Return `start` plus `fn(taps)`, summed over groups that hold each tap once."""
@@ -105,11 +105,14 @@ def _weight(profiles: Arrays, lengths: Arrays, tap: Tap) -> jax.Array:
 
 
 @jax.jit
-def _slopes(profiles: Arrays, rates: Arrays, lengths: Arrays, tap: Tap) -> Arrays:
+def _slopes(profiles: Arrays, tangents: Arrays, lengths: Arrays, tap: Tap) -> Arrays:
     def along(axis: int, profile: jax.Array) -> jax.Array:
         return _weight([*profiles[:axis], profile, *profiles[axis + 1 :]], lengths, tap)
 
-    return [jax.jvp(partial(along, i), [profiles[i]], [rate])[1] for i, rate in enumerate(rates)]
+    return [
+        jax.jvp(partial(along, i), [profiles[i]], [tangent])[1]
+        for i, tangent in enumerate(tangents)
+    ]
 
 
 def _axis_weight(profile: jax.Array, n: jax.Array, place: Place) -> jax.Array:
@@ -125,7 +128,8 @@ def _axis_weight(profile: jax.Array, n: jax.Array, place: Place) -> jax.Array:
 def _window(coordinate: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Array, ...]:
     """Return the block's first pixel on an axis of `n`, its profile, and whether it is undefined.
 
-    A cubic profile is the `(4, N)` weights. Any other is the position within the block.
+    A profile gives the weights along the axis. For cubic sampling it is those `(4, N)` weights.
+    Otherwise it is the point's position within the block, from which they are cheap to compute.
     """
     width, wraps = WIDTHS[how.method], how.padding_mode == "wrap"
     pixel, fraction = locate(coordinate, n, how)

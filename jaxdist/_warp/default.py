@@ -46,7 +46,7 @@ def splat(
 
 @jax.jit(static_argnames="how")
 def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
-    """Return the derivative of the samples as the points move."""
+    """Return the JVP of the samples in the points, for the tangent `move`."""
     return jax.jvp(partial(_of_points, image, how), [points], [move])[1]
 
 
@@ -55,7 +55,7 @@ def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
     """Return the transpose of `change`."""
-    # Or XLA would share the gather with the forward pass, and store every tap's pixels.
+    # Else XLA would share the gather with the forward pass, and store every tap's pixels.
     image, points = lax.optimization_barrier((image, points))
     weight = abs(_footprint(points, image.shape[:-1], how)[1]).sum(0)[:, None]
     _, pullback = jax.vjp(partial(_of_points, image, how), points)

@@ -35,7 +35,7 @@ class Taps(NamedTuple):
 
     pixels: jax.Array  # always inside the image
     weights: jax.Array  # zero for a tap in zero padding, and for a NaN coordinate
-    weight_outside: jax.Array  # without the leading axis: what the zero padding gets in all
+    weight_outside: jax.Array  # without the leading axis: the total weight of the zero padding
     nan_or_zero: jax.Array  # likewise: NaN for a NaN coordinate
 
 
@@ -85,7 +85,7 @@ def locate(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Location:
 
 
 def padded(pixels: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
-    """Return the pixels of the image that these stand for. Zero padding leaves them outside."""
+    """Map indices outside the image to the pixels they repeat. Zero padding leaves them alone."""
     if how.padding_mode == "zeros":
         return pixels
     if how.padding_mode == "wrap":
@@ -98,15 +98,15 @@ def padded(pixels: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
 def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
     """Return the coordinate in pixels, within two periods of 0 if the padding is periodic."""
     periodic, n = how.padding_mode in ("reflection", "wrap"), n.astype(coordinate.dtype)
-    position = coordinate if periodic else rounded(coordinate)
+    position = coordinate if periodic else finite_unfused(coordinate)
     if how.units == "normalized":
         if periodic:  # exact, whereas scaling a huge coordinate would round or overflow
             shorter_than_its_period = how.padding_mode == "wrap" and how.align_corners
             coordinate = jnp.fmod(coordinate, 4 * n if shorter_than_its_period else 4)
         if how.align_corners:  # finite, or a single pixel would make it infinity times zero
-            position = rounded((jnp.clip(coordinate, -FAR, FAR) + 1) * ((n - 1) / 2))
+            position = finite_unfused((jnp.clip(coordinate, -FAR, FAR) + 1) * ((n - 1) / 2))
         else:
-            position = rounded((coordinate + 1) * (n / 2)) - 0.5
+            position = finite_unfused((coordinate + 1) * (n / 2)) - 0.5
     if how.padding_mode == "wrap":  # two periods, so that ties still go to the even pixel
         return jnp.fmod(position, 2 * n)
     if how.padding_mode == "reflection":
@@ -115,10 +115,10 @@ def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
     return position
 
 
-def rounded(x: jax.Array) -> jax.Array:
+def finite_unfused(x: jax.Array) -> jax.Array:
     """Return `x` made finite, in a way that also keeps a product out of a fused multiply-add.
 
-    That would subtract the floor of the rounded product from the exact one: a negative fraction.
+    Fused, `x - floor(x)` would use the unrounded product on the left only, and could be negative.
     """
     return jnp.clip(x, -FAR, FAR)
 
