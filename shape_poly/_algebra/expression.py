@@ -1,6 +1,7 @@
 """Sizes, and claims about sizes, as plain trees.
 
-A tree is an int, a variable's name, or `(operator, *operands)`.
+A tree is an int, a variable's name, or `(operator, *operands)`. A *claim* is a tree whose value is
+true or false. Throughout the package, `given` names the claims that are assumed to hold.
 """
 
 import functools
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 Tree: TypeAlias = int | str | tuple[Any, ...]
-Claim: TypeAlias = tuple[Any, ...]  # a tree whose value is true or false
+Claim: TypeAlias = tuple[Any, ...]
 Claims: TypeAlias = tuple[Claim, ...]
 Sizes: TypeAlias = Mapping[str, int]
 

@@ -1,6 +1,6 @@
 """A normal form in which equal sizes are nearly always spelled alike.
 
-A size is a polynomial over variables and over what does not expand: quotients, `max` and `min`.
+A size is a polynomial whose unknowns are variables, quotients, `max` and `min`.
 Quotients by constants never nest, so halving `h` eight times, however rounded, gives one
 `±((h + c) // 256) + n`. That keeps a deep model's sizes as short as a shallow one's.
 """
@@ -63,7 +63,7 @@ def _expand(tree: Tree, known: Congruences) -> Polynomial:
         return _divide(parts[0], parts[1], known)
     if operator == "mod":
         if any(node[0] == "mod" and variables(node[2]) for node in nodes(operands[1])):
-            # Each remainder by such a remainder would double the length.
+            # Left as it is: expanding nested symbolic divisors doubles the length at each level.
             return {(("mod", *map(_tree, parts)),): 1}
         quotient = _divide(parts[0], parts[1], known)
         return _add(parts[0], _multiply(_constant(-1), parts[1], quotient))

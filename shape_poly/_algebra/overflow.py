@@ -1,7 +1,7 @@
 """Spellings of a size whose intermediate values stay within int32.
 
 Sums and products may wrap around on the way to a result that fits. The operands of a division, a
-`max` or a `min` may not, so it is those that must be no larger than the user's own numbers.
+`max` or a `min` may not, so a rewrite must not make those larger than the user wrote them.
 """
 
 from shape_poly._algebra.expression import FUNCTIONS, MAX_SIZE, Claims, Tree, nodes, variables

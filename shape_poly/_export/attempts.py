@@ -1,4 +1,4 @@
-"""Exports a function for the sizes that answer its questions as one set of sizes does."""
+"""Traces one case: all sizes at which a function takes the same path as at one set of sizes."""
 
 from collections.abc import Callable, Sequence
 from types import CodeType
@@ -21,9 +21,9 @@ from shape_poly._tracing.frames import Line
 from shape_poly._tracing.scope import Condition, ExportScope
 
 MAX_RETRACES = 32  # for one set of sizes
-MAX_SUSPECTS = 3  # for an error that no call into JAX explains
+MAX_SUSPECTS = 3  # doubts to try, for an error that no call into JAX explains
 
-# From the jitted function, its trace and its arguments: the export, and what else its maker keeps.
+# Takes the jitted function, its trace and its arguments. Returns the export and `Outcome.extras`.
 Lower: TypeAlias = Callable[[Any, Any, list[Any]], tuple[Exported, Any]]
 
 
@@ -54,10 +54,10 @@ class _Trace(NamedTuple):
     outcome: Outcome
     errors: list[list[Doubt]]  # the doubts behind each error of JAX's, caught or not
     last_doubts: list[Doubt]
-    seeded: int  # how many conditions it began with
+    initial_count: int  # how many conditions it began with
 
 
-class Follower:
+class CaseExporter:
     """Traces one request at any sizes, and keeps what it learns of the code on the way."""
 
     def __init__(self, request: Request, jit: Callable[[], Any], lower: Lower) -> None:
@@ -68,17 +68,17 @@ class Follower:
 
     def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome:
         """The outcome at `sizes`. Its conditions begin with the `known` ones, which hold there."""
-        trace = self._answer_truly(sizes, known)
-        own = self.own_error(sizes) if trace.outcome.error else None
-        if own and (not known or _is_faithful(trace.outcome, own)):
-            return Outcome("raises", self._with_negated_doubts(trace), sizes, error=own)
-        if trace.outcome.error and not own:
+        trace = self._trace_with_equalities(sizes, known)
+        concrete = self.concrete_error(sizes) if trace.outcome.error else None
+        if concrete and (not known or _is_same_failure(trace.outcome, concrete)):
+            return Outcome("raises", self._with_negated_doubts(trace), sizes, error=concrete)
+        if trace.outcome.error and not concrete:
             trace = self._retry(trace)
         if trace.outcome.error:
-            return self._with_fixed_sizes(trace, own)
+            return self._with_fixed_sizes(trace, concrete)
         return self._limit_integers(trace.outcome, len(known))
 
-    def own_error(self, sizes: Sizes) -> Exception | None:
+    def concrete_error(self, sizes: Sizes) -> Exception | None:
         """What the function raises at concrete sizes, as it would under `jit`."""
         try:
             self._jit().trace(*self.request.concrete_arguments(sizes))
@@ -86,8 +86,8 @@ class Follower:
             return error
         return None
 
-    def _answer_truly(self, sizes: Sizes, known: Sequence[Condition]) -> _Trace:
-        """Traces until JAX raises over no equality that holds at `sizes`."""
+    def _trace_with_equalities(self, sizes: Sizes, known: Sequence[Condition]) -> _Trace:
+        """Traces again for as long as JAX raises because it was denied a true equality."""
         for _ in range(MAX_RETRACES):
             trace = self._trace(sizes, known)
             if (corrected := self._corrected(trace)) is None:
@@ -103,14 +103,14 @@ class Follower:
             true = [doubt for doubt in doubts if holds(doubt.claim, sizes)]
             if not true:
                 continue
-            cause = min(true, key=lambda doubt: doubt.is_routine)  # of the latest
-            if not cause.is_routine and not cause.is_lookup and cause.site:
+            cause = min(true, key=lambda doubt: doubt.asks_0_or_1)  # the latest, among equals
+            if not cause.asks_0_or_1 and not cause.is_lookup and cause.site:
                 self._must_be_equal.add(cause.site)
             # Sizes that are equal need not be 1 as well, so their case is split off first.
             false = [
                 d
                 for d in doubts
-                if cause.is_routine and not holds(d.claim, sizes) and not d.is_routine
+                if cause.asks_0_or_1 and not holds(d.claim, sizes) and not d.asks_0_or_1
             ]
             kept = conditions if doubts is trace.errors[-1] and trace.outcome.error else ()
             return self._extended(kept or conditions[: cause.position], [*false, cause], trace)
@@ -119,7 +119,7 @@ class Follower:
     def _extended(
         self, conditions: Sequence[Condition], doubts: Sequence[Doubt], trace: _Trace
     ) -> list[Condition]:
-        """`conditions`, and then the true answer to each doubt."""
+        """`conditions`, and then each doubt as the trace's concrete sizes answer it."""
         sizes, error = trace.outcome.sizes, trace.outcome.error
         extended = list(conditions)
         for doubt in doubts:
@@ -138,28 +138,29 @@ class Follower:
     def _with_negated_doubts(self, trace: _Trace) -> tuple[Condition, ...]:
         """The conditions under which JAX raises just where it did."""
         doubts = [doubt for group in trace.errors for doubt in group]
-        doubts.sort(key=lambda doubt: doubt.is_routine)
+        doubts.sort(key=lambda doubt: doubt.asks_0_or_1)
         return tuple(self._extended(trace.outcome.conditions, doubts, trace))
 
     def _retry(self, trace: _Trace) -> _Trace:
-        """Other ways past an error that concrete sizes do not meet."""
+        """Tries other conditions up front, to get past an error that concrete sizes do not meet."""
         sizes = trace.outcome.sizes
         for _ in range(MAX_RETRACES):
             conditions = trace.outcome.conditions
-            seeds = [self._extended(conditions, [doubt], trace) for doubt in trace.last_doubts]
-            if len(conditions) > trace.seeded:  # Sizes are spelled better with these known early.
-                seeds.insert(0, list(conditions))
-            retries = (self._answer_truly(sizes, seed) for seed in seeds)
-            further = next((t for t in retries if _place(t) != _place(trace)), None)
+            attempts = [self._extended(conditions, [doubt], trace) for doubt in trace.last_doubts]
+            if len(conditions) > trace.initial_count:
+                # Known from the start, the new conditions simplify more sizes.
+                attempts.insert(0, list(conditions))
+            retries = (self._trace_with_equalities(sizes, known) for known in attempts)
+            further = next((t for t in retries if _failing_lines(t) != _failing_lines(trace)), None)
             if further is None or further.outcome.error is None:
                 return further or trace
             trace = further
         return trace
 
-    def _with_fixed_sizes(self, trace: _Trace, own: Exception | None) -> Outcome:
+    def _with_fixed_sizes(self, trace: _Trace, concrete: Exception | None) -> Outcome:
         """Makes Python ints of as few variables as it takes, if they have few enough values.
 
-        It takes enough for the function to export, or to get as far as its `own` error.
+        It fixes enough of them for the function to export, or to reach its `concrete` error.
         """
         sizes, error = trace.outcome.sizes, trace.outcome.error
         assert error is not None
@@ -168,17 +169,17 @@ class Follower:
 
         def attempt(names: Sequence[str]) -> Outcome:
             fixed = [Condition(("==", name, sizes[name]), reason, lines, "fixed") for name in names]
-            result = self._answer_truly(sizes, [*conditions, *fixed])
-            if own and result.outcome.error and _is_faithful(result.outcome, own):
-                return Outcome("raises", self._with_negated_doubts(result), sizes, error=own)
+            result = self._trace_with_equalities(sizes, [*conditions, *fixed])
+            if concrete and result.outcome.error and _is_same_failure(result.outcome, concrete):
+                return Outcome("raises", self._with_negated_doubts(result), sizes, error=concrete)
             return result.outcome
 
         already = fixed_names(conditions)
         needed = [name for name in self.request.names if name not in already]
         best = attempt(needed) if needed else trace.outcome
         if best.status == "unexportable":  # No size is to blame.
-            status: Any = "raises" if own else "unexportable"
-            return Outcome(status, conditions, sizes, error=own or best.error)
+            status: Any = "raises" if concrete else "unexportable"
+            return Outcome(status, conditions, sizes, error=concrete or best.error)
         for name in needed.copy():
             fewer = [other for other in needed if other != name]
             if fewer and (outcome := attempt(fewer)).status != "unexportable":
@@ -217,7 +218,7 @@ class Follower:
         errors, recent = scope.doubts.behind_errors(), scope.doubts.all[::-1]
         tracing.stop(scope)
         true = {d.claim: d for d in recent[:64] if not d.is_lookup and holds(d.claim, sizes)}
-        last = sorted(true.values(), key=lambda doubt: doubt.is_routine)[:MAX_SUSPECTS]
+        last = sorted(true.values(), key=lambda doubt: doubt.asks_0_or_1)[:MAX_SUSPECTS]
         trace = _Trace(outcome, errors, last, len(known))
         if outcome.error is None and errors and self._corrected(trace) is None:
             # The function caught an error that it does meet here, though not at all sizes.
@@ -248,14 +249,15 @@ def summary(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or repr(error)
 
 
-def _is_faithful(outcome: Outcome, own: Exception) -> bool:
+def _is_same_failure(outcome: Outcome, concrete: Exception) -> bool:
     """Whether a trace failed where concrete sizes do, and not for want of a Python int."""
-    assert outcome.error is not None
-    if isinstance(outcome.error, jax.errors.JAXTypeError) and type(own) is not type(outcome.error):
+    error = outcome.error
+    assert error is not None
+    if isinstance(error, jax.errors.JAXTypeError) and type(concrete) is not type(error):
         return False
-    ours, theirs = (frames.users_lines(frames.failing_lines(e))[-1:] for e in (outcome.error, own))
+    ours, theirs = (frames.users_lines(frames.failing_lines(e))[-1:] for e in (error, concrete))
     return ours == theirs
 
 
-def _place(trace: _Trace) -> tuple[Line, ...] | None:
+def _failing_lines(trace: _Trace) -> tuple[Line, ...] | None:
     return frames.failing_lines(trace.outcome.error) if trace.outcome.error else None

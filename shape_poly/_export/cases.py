@@ -16,7 +16,7 @@ from shape_poly._algebra.expression import (
     opposite,
     variables,
 )
-from shape_poly._export.attempts import Follower, Outcome, fixed_names
+from shape_poly._export.attempts import CaseExporter, Outcome, fixed_names
 from shape_poly._proof.prove import satisfiable, smallest
 from shape_poly._proof.simplify import simplest
 from shape_poly._tracing.scope import Condition
@@ -29,35 +29,35 @@ class _Branch(NamedTuple):
     position: int
 
 
-def outcomes(follower: Follower, first: Outcome) -> Iterator[Outcome]:
+def outcomes(exporter: CaseExporter, first: Outcome) -> Iterator[Outcome]:
     """`first`, and then the outcomes at all other sizes."""
     yield first
     pending = collections.deque(_Branch(first, i) for i in range(len(first.conditions)))
     while pending:
         parent, position = pending.popleft()
         kept, broken = parent.conditions[:position], parent.conditions[position]
-        given = (*follower.request.given, *parent.claims[:position])
-        wish = opposite(broken.claim)
-        linked = bearing_on(wish, (*given, *follower.request.valid_shapes()))
-        linked += tuple(("<=", name, MAX_SIZE) for name in variables(wish, *linked))
-        if not satisfiable((wish, *linked)):
+        given = (*exporter.request.given, *parent.claims[:position])
+        negated = opposite(broken.claim)
+        linked = bearing_on(negated, (*given, *exporter.request.valid_shapes()))
+        linked += tuple(("<=", name, MAX_SIZE) for name in variables(negated, *linked))
+        if not satisfiable((negated, *linked)):
             continue
-        if (found := smallest(wish, linked)) is None:
+        if (found := smallest(negated, linked)) is None:
             error = TooComplexError("The solver reached its limit in search of such sizes.")
-            conditions = (*kept, broken._replace(claim=wish))
+            conditions = (*kept, broken._replace(claim=negated))
             yield Outcome("unexportable", conditions, parent.sizes, error=error)
             continue
         sizes = {**parent.sizes, **found}
-        others = [broken._replace(claim=c, kind="branch") for c in simplest(wish, given, sizes)]
+        others = [broken._replace(claim=c, kind="branch") for c in simplest(negated, given, sizes)]
         known = [*kept, *others, *_still_fixed(parent, position, sizes)]
-        outcome = follower.follow(sizes, known)
+        outcome = exporter.follow(sizes, known)
         yield outcome
         start = len(kept) + len(others)
         pending += (_Branch(outcome, i) for i in range(start, len(outcome.conditions)))
 
 
 def _still_fixed(parent: Outcome, position: int, sizes: Sizes) -> list[Condition]:
-    """Where a variable had to be a Python int, its other values have to be too."""
+    """A variable that had to be a Python int in `parent` has to be one at `sizes` too."""
     run = []
     for condition in parent.conditions[position:]:
         if not (names := fixed_names([condition])):

@@ -80,7 +80,7 @@ def parse_constraints(constraints: Iterable[str]) -> Claims:
 
 
 def check_for_export(claims: Claims) -> Claims:
-    """`claims` less the bounds that every size of an exported program keeps."""
+    """Checks `claims`, and drops the bounds that every int32 size satisfies."""
     for claim in claims:
         match claim:
             case (">=", str(name), 0) | ("<=", 0, str(name)) | (">", str(name), -1):
@@ -112,7 +112,7 @@ def make_scope(kind: type[Scope], claims: Claims) -> Scope:
         elif rewritten.isdisjoint(variables(term)) and _is_rule(term, tree_of(right)):
             rewritten.update(variables(term))
             rules.append(f"{left} == {right}")
-            if isinstance(term, str):  # The variable's own bound would be lost with it.
+            if isinstance(term, str):  # The rule drops the variable, and its bound of 1.
                 texts.append(f"{right} >= 1")
         else:
             texts += [f"{left} >= {right}", f"{left} <= {right}"]

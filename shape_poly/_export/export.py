@@ -8,7 +8,7 @@ import jax
 from jax.export import Exported
 
 from shape_poly._algebra.expression import Claims
-from shape_poly._export.attempts import Follower, Outcome
+from shape_poly._export.attempts import CaseExporter, Outcome
 from shape_poly._export.refusal import refuse_one_program, splits
 from shape_poly._export.request import Request, check_options
 from shape_poly._tracing.weights import constant_bytes
@@ -67,14 +67,14 @@ def export(
         return jax.export.export(jitted, platforms=platforms)(*arguments), traced.jaxpr
 
     def export_like(*examples: Any) -> Exported:
-        def follow(given: Claims) -> tuple[Follower, Outcome]:
+        def follow(given: Claims) -> tuple[CaseExporter, Outcome]:
             request = Request(options._replace(given=given), examples)
-            follower = Follower(request, lambda: jitted, lower)
-            return follower, follower.follow(request.example)
+            exporter = CaseExporter(request, lambda: jitted, lower)
+            return exporter, exporter.follow(request.example)
 
-        follower, outcome = follow(options.given)
+        exporter, outcome = follow(options.given)
         if outcome.status != "exported" or splits(outcome):
-            raise refuse_one_program(follower, outcome, lambda given: follow(given)[1])
+            raise refuse_one_program(exporter, outcome, lambda given: follow(given)[1])
         if (size := constant_bytes(outcome.extras)) > LARGE_CONSTANTS:
             warnings.warn(
                 f"export: the function closes over {size / 2**20:.1f} MiB of arrays. They become "

@@ -20,7 +20,7 @@ from shape_poly._algebra.expression import (
     show_sizes,
     variables,
 )
-from shape_poly._export.attempts import Follower, Outcome, summary
+from shape_poly._export.attempts import CaseExporter, Outcome, summary
 from shape_poly._export.cases import outcomes
 from shape_poly._export.constraints import spell
 from shape_poly._export.request import Request
@@ -35,7 +35,7 @@ MAX_OUTCOMES = 8  # in search of sizes at which a function runs
 
 
 class NeedsIntegerError(InconclusiveDimensionOperation, TypeError, IndexError):
-    """A size is used as a Python int. Without us that would raise one of these three."""
+    """A size is used as a Python int. Plain JAX would raise one of these three."""
 
 
 def splits(outcome: Outcome) -> list[Condition]:
@@ -44,12 +44,12 @@ def splits(outcome: Outcome) -> list[Condition]:
 
 
 def refuse_one_program(
-    follower: Follower, outcome: Outcome, attempt: Callable[[Claims], Outcome]
+    exporter: CaseExporter, outcome: Outcome, attempt: Callable[[Claims], Outcome]
 ) -> Exception:
     """The error of `export`. `attempt` exports under other constraints."""
-    request = follower.request
+    request = exporter.request
     if outcome.status == "raises":
-        return _example_raises(follower, outcome)
+        return _example_raises(exporter, outcome)
     integers = tuple(c for c in outcome.conditions if c.kind in ("integer", "fixed"))
     if outcome.status == "unexportable" or integers:
         return unexportable(request, outcome._replace(culprits=outcome.culprits or integers))
@@ -67,7 +67,7 @@ def refuse_one_program(
             remedies.append("The constraints that one program needs leave one size only.")
         further = "the further " if request.given else ""
         remedies.append(f"It exports with {further}constraints={[*map(spell, hint)]}.")
-    where = _other_sizes(follower, outcome, first)
+    where = _other_sizes(exporter, outcome, first)
     return InconclusiveDimensionOperation(_report(first.lines, first.reason, where, *remedies))
 
 
@@ -89,17 +89,19 @@ def _tried_hint(
     return None
 
 
-def _other_sizes(follower: Follower, outcome: Outcome, condition: Condition) -> str:
-    request, wish = follower.request, opposite(condition.claim)
+def _other_sizes(exporter: CaseExporter, outcome: Outcome, condition: Condition) -> str:
+    request, negated = exporter.request, opposite(condition.claim)
     earlier = outcome.claims[: outcome.conditions.index(condition)]
-    given = bearing_on(wish, (*request.given, *earlier, *request.valid_shapes()))
-    if (least := smallest(wish, given)) is None:
+    given = bearing_on(negated, (*request.given, *earlier, *request.valid_shapes()))
+    if (least := smallest(negated, given)) is None:
         return "The solver reached its limit before it could prove or refute this."
     # A size of 1 might broadcast, and so not fail.
-    above_one = smallest(wish, (*((">", name, 1) for name in least), *given))
-    roomy = smallest(wish, (*((">=", name, outcome.sizes[name]) for name in least), *given))
-    for sizes in filter(None, dict.fromkeys(map(_items, (least, above_one, roomy)))):
-        if follower.own_error({**outcome.sizes, **dict(sizes)}):
+    above_one = smallest(negated, (*((">", name, 1) for name in least), *given))
+    above_example = smallest(
+        negated, (*((">=", name, outcome.sizes[name]) for name in least), *given)
+    )
+    for sizes in filter(None, dict.fromkeys(map(_items, (least, above_one, above_example)))):
+        if exporter.concrete_error({**outcome.sizes, **dict(sizes)}):
             return f"It fails at {show_sizes(dict(sizes))}."
     return f"It takes another path at {show_sizes(least)}."
 
@@ -108,10 +110,10 @@ def _items(sizes: Sizes | None) -> tuple[tuple[str, int], ...]:
     return tuple((sizes or {}).items())
 
 
-def _example_raises(follower: Follower, outcome: Outcome) -> Exception:
+def _example_raises(exporter: CaseExporter, outcome: Outcome) -> Exception:
     """The function's own error; or, if it runs at other sizes, an error that names some."""
     assert outcome.error is not None
-    others = itertools.islice(outcomes(follower, outcome), MAX_OUTCOMES)
+    others = itertools.islice(outcomes(exporter, outcome), MAX_OUTCOMES)
     if (working := next((o for o in others if o.status != "raises"), None)) is None:
         return outcome.error
     error = InconclusiveDimensionOperation(
@@ -127,7 +129,7 @@ def _example_raises(follower: Follower, outcome: Outcome) -> Exception:
 
 
 def unexportable(request: Request, outcome: Outcome) -> Exception:
-    """The error for an example that runs, but that no symbolic size gets through."""
+    """The error for a function that runs at the example's sizes, but not at symbolic ones."""
     lines = outcome.culprits[0].lines if outcome.culprits else ()
     if outcome.error and not (frames.users_lines(lines) or frames.library_function(lines)):
         return outcome.error

@@ -108,7 +108,7 @@ class Request:
             *(size for shape in shapes for size in shape),
             *(d for x in leaves for d in x.dims),
         )
-        scope_of(*taken)  # Raises for an example whose symbolic sizes would meet ours.
+        scope_of(*taken)  # Raises if an example has symbolic sizes from another scope.
         self._sizes = [size for leaf in leaves for size in leaf.sizes if not is_symbolic_dim(size)]
         equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
         self._check(equations)
@@ -126,7 +126,7 @@ class Request:
         return [x.sizes if isinstance(x, _Leaf) else getattr(x, "shape", ()) for x in leaves]
 
     def valid_shapes(self) -> Claims:
-        """That no axis has a negative size."""
+        """The claims that no axis has a negative size."""
         sizes = dict.fromkeys(size for size in self._sizes if isinstance(size, tuple))
         return tuple((">=", size, 0) for size in sizes)
 
@@ -185,8 +185,8 @@ class Request:
             return direct
         allowed = (*self.given, *self.valid_shapes(), *((">=", name, 1) for name in names))
         at_least: Claims = tuple((">=", a, b) for _, a, b in equations)
-        for wishes in (equations, at_least, ()):
-            if (sizes := smallest(ANY, (*wishes, *allowed))) is not None:
+        for preferred in (equations, at_least, ()):
+            if (sizes := smallest(ANY, (*preferred, *allowed))) is not None:
                 return sizes
         raise ValueError(
             f"{self.options.caller}: no sizes were found that satisfy the specs and the "

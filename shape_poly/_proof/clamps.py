@@ -1,4 +1,4 @@
-"""Simplifies `max` and `min` by proof. JAX's own bounds can be wrong, or take minutes."""
+"""Simplifies clamps (`max` and `min`) by proof. JAX's bounds can be wrong, or take minutes."""
 
 from shape_poly._algebra.expression import Claims, Tree, nodes, substitute
 from shape_poly._algebra.normal import normalize
@@ -15,7 +15,7 @@ def extremum(operation: str, a: Tree, b: Tree, given: Claims) -> Tree:
 
 
 def without_redundant_clamps(operation: str, size: Tree, limit: Tree, given: Claims) -> Tree:
-    """`size` less the clamps in it that clamping it to `limit` makes redundant.
+    """`size` without the inner clamps that an outer clamp to `limit` makes redundant.
 
     So `max(max(n, 1) // 2, 1)` becomes `max(n // 2, 1)`. JAX's reasoning about nested clamps takes
     half a minute at four strided windows in a row.

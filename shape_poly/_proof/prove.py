@@ -30,7 +30,7 @@ from shape_poly._proof.solver import solve
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
 
 ANY: Claim = ("==", 0, 0)
-MAX_CASES = 256  # combinations of remainders
+MAX_REMAINDERS = 256  # combinations of them, over all variables
 
 
 def status(claim: Claim, given: Claims) -> Status:
@@ -102,8 +102,9 @@ def _possible(claim: Claim, given: Claims) -> bool | None:
 
 @functools.lru_cache(maxsize=8192)
 def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
+    """Sizes at which `claim` and `given` hold; None if it is proved that there are none."""
     names = variables(claim, *given)
-    for sizes in _probes(names, given):
+    for sizes in _sample_sizes(names, given):
         if holds(claim, sizes):
             return sizes
     if not names or _by_algebra(claim, given) is False:
@@ -115,9 +116,9 @@ def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
 
 
 def _fails_at_every_remainder(claim: Claim) -> bool:
-    """Settles what z3 may not, such as that `h * (h + 1)` is even."""
+    """Tries each remainder of each variable. That shows what z3 may not: `h * (h + 1)` is even."""
     names, modulus = variables(claim), period(claim)
-    if modulus ** len(names) > MAX_CASES:
+    if modulus ** len(names) > MAX_REMAINDERS:
         return False
     cases = [[("==", ("mod", name, modulus), r) for r in range(modulus)] for name in names]
     return all(_by_algebra(claim, case) is False for case in itertools.product(*cases))
@@ -148,7 +149,7 @@ def _enclosures(size: Tree, given: Claims) -> Iterator[tuple[float, float]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _probes(names: tuple[str, ...], given: Claims) -> tuple[Sizes, ...]:
+def _sample_sizes(names: tuple[str, ...], given: Claims) -> tuple[Sizes, ...]:
     """A few allowed sizes, small ones first. Most false claims fail at one of them."""
     constants = {abs(tree) for tree in subtrees(*given) if isinstance(tree, int)}
     near_constants = {k * c + step for c in constants for k in (1, 2, 3) for step in (-1, 0, 1)}

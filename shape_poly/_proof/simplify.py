@@ -42,8 +42,8 @@ def simplest(claim: Claim, given: Claims, sizes: Sizes) -> Claims:
     if other := some_sizes(opposite(claim), given):
         match _equivalent_ranges(opposite(claim), given, other):
             case [only]:
-                return (plainly(opposite(only)),)
-    return (plainly(claim),)
+                return (tidy(opposite(only)),)
+    return (tidy(claim),)
 
 
 def shortest(claims: Claims, given: Claims, sizes: Sizes) -> Claims:
@@ -54,24 +54,26 @@ def shortest(claims: Claims, given: Claims, sizes: Sizes) -> Claims:
         whole = ("and", *group)
         is_mergeable = len(names) == 1 and len(group) > 1
         ranges = _equivalent_ranges(whole, bearing_on(whole, given), sizes) if is_mergeable else ()
-        merged += ranges or map(plainly, group)
+        merged += ranges or map(tidy, group)
     return without_implied(tuple(merged), given)
 
 
 def as_constraints(claims: Claims, given: Claims, sizes: Sizes) -> Claims:
-    """Mild constraints without `!=`, true at `sizes`, under which all `claims` hold."""
+    """Weak constraints without `!=`, true at `sizes`, under which all `claims` hold."""
     found: list[Claim] = []
     for claim in shortest(claims, given, sizes):
         relation, a, b = claim
         if relation == "!=":
-            claim = plainly(("<" if evaluate(a, sizes) < evaluate(b, sizes) else ">", a, b))
-        guesses = (r for name in _to_narrow(claim) for r in _ranges(claim, name, given, sizes))
-        roomy = (ranges for ranges in guesses if ranges and not _fixes(ranges[0]))
-        found += next((ranges for ranges in roomy if proves(claim, ranges + given)), [claim])
+            claim = tidy(("<" if evaluate(a, sizes) < evaluate(b, sizes) else ">", a, b))
+        guesses = (
+            r for name in _variables_to_bound(claim) for r in _ranges(claim, name, given, sizes)
+        )
+        wide = (ranges for ranges in guesses if ranges and not _fixes_variable(ranges[0]))
+        found += next((ranges for ranges in wide if proves(claim, ranges + given)), [claim])
     return shortest(tuple(found), given, sizes)
 
 
-def _to_narrow(claim: Claim) -> tuple[str, ...]:
+def _variables_to_bound(claim: Claim) -> tuple[str, ...]:
     """The variables of a comparison that is too intricate to give as a constraint."""
     names, (_, a, b) = variables(claim), claim
     if len(names) > 1:
@@ -81,12 +83,12 @@ def _to_narrow(claim: Claim) -> tuple[str, ...]:
     return () if is_plain else names
 
 
-def _fixes(claim: Claim) -> bool:
+def _fixes_variable(claim: Claim) -> bool:
     return claim[0] == "==" and isinstance(claim[1], str)
 
 
 def without_implied(claims: Claims, given: Claims) -> Claims:
-    """`claims` less those that follow from the others."""
+    """`claims` without those that follow from the others."""
     kept = list(dict.fromkeys(claims))
     for claim in kept.copy():
         others = [other for other in kept if other != claim]
@@ -95,16 +97,16 @@ def without_implied(claims: Claims, given: Claims) -> Claims:
     return tuple(kept)
 
 
-def plainly(claim: Claim) -> Claim:
+def tidy(claim: Claim) -> Claim:
     """The same comparison with like terms cancelled, no common factor, and no `<` or `>`."""
     match claim:
         case ("==" | "!=" as relation, ("mod", a, b), 0) if interval(b)[1] <= 0 != b:
-            return plainly((relation, ("mod", a, normalize(("*", -1, b))), 0))
+            return tidy((relation, ("mod", a, normalize(("*", -1, b))), 0))
         case ("==" | "!=" as relation, ("mod", ("*", int(c), *factors), int(k)), 0) if (
             common := math.gcd(c, k)
         ) > 1:
             product = normalize(("*", c // common, *factors))
-            return plainly((relation, ("mod", product, k // common), 0))
+            return tidy((relation, ("mod", product, k // common), 0))
         case ("!=", ("mod", a, 2), 0 | 1 as remainder):
             return ("==", ("mod", a, 2), 1 - remainder)
         case ("!=", ("mod", a, int(k)), 0) if k > 0:
@@ -114,15 +116,15 @@ def plainly(claim: Claim) -> Claim:
                 match other:
                     case ("min" | "max" as extremum, a, b) if size in (a, b):
                         relation = "<=" if extremum == "min" else ">="
-                        return plainly((relation, size, b if size == a else a))
+                        return tidy((relation, size, b if size == a else a))
     try:
-        return _cancelled(*claim)
+        return _cancel_terms(*claim)
     except TooComplexError:
         return claim
 
 
-def _cancelled(relation: str, a: Tree, b: Tree) -> Claim:
-    # Named as variables, the remainders are not expanded.
+def _cancel_terms(relation: str, a: Tree, b: Tree) -> Claim:
+    # Divisions and clamps become variables for now, so that `normalize` does not expand them.
     names = {node: show(node) for node in nodes((relation, a, b)) if node[0] in FUNCTIONS}
     gap = normalize(substitute(difference(a, b), names))
     constant = {"<": 1, ">": -1}.get(relation, 0)
@@ -151,6 +153,7 @@ def _cancelled(relation: str, a: Tree, b: Tree) -> Claim:
 
 
 def _equivalent_ranges(claim: Claim, given: Claims, sizes: Sizes) -> Claims:
+    """Bounds and remainders of single variables that are equivalent to `claim`, if found."""
     names = variables(claim)
     if len(names) > MAX_VARIABLES:
         return ()
@@ -172,7 +175,7 @@ def _ranges(claim: Claim, name: str, given: Claims, sizes: Sizes) -> Iterator[Cl
         return 1 <= value <= MAX_SIZE and holds(claim, at)
 
     def lower_bound(step: int) -> Claims:
-        low = start - step * _reach(lambda steps: works(start - step * steps))
+        low = start - step * _most_steps(lambda steps: works(start - step * steps))
         return ((">=", name, low),) if low > step else ()
 
     cycle = math.lcm(*map(period, (claim, *own)))
@@ -182,15 +185,15 @@ def _ranges(claim: Claim, name: str, given: Claims, sizes: Sizes) -> Iterator[Cl
             if not all(works(start + step) for step in (1, 2, 3, modulus - 1, modulus // 2)):
                 yield (("==", ("mod", name, modulus), start % modulus), *lower_bound(modulus))
             break
-    high, floor = start + _reach(lambda steps: works(start + steps)), lower_bound(1)
+    high, floor = start + _most_steps(lambda steps: works(start + steps)), lower_bound(1)
     if high == start and not works(start - 1):
         yield (("==", name, start),)
     else:
         yield (*floor, ("<=", name, high)) if high < MAX_SIZE else floor
 
 
-def _reach(works: Callable[[int], bool]) -> int:
-    """The most steps that work, supposing that all fewer do too."""
+def _most_steps(works: Callable[[int], bool]) -> int:
+    """The largest `n` for which `works(n)`, supposing that it is true of all smaller ones too."""
     low, high = 0, 1
     while works(high):
         low, high = high, high + max(1, high // 2)

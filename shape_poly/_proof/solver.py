@@ -9,7 +9,7 @@ from shape_poly._algebra.expression import Claims, Sizes, TooComplexError, Tree,
 
 # In z3's own steps rather than seconds, so that a verdict does not depend on the machine.
 MAX_EFFORT = 1_000_000
-# z3 leaves some nonlinear arithmetic out of its count, so a clock stands behind the count.
+# z3 leaves some nonlinear arithmetic out of its count, so there is a timeout as well.
 MAX_SECONDS = 5
 
 _LOCK = threading.Lock()  # A z3 context serves one thread at a time.

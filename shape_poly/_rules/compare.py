@@ -20,7 +20,7 @@ from shape_poly._tracing.scope import ExportScope
 
 
 class SizeDependentError(InconclusiveDimensionOperation, ValueError):
-    """Shapes that fit at some sizes only: to JAX's users a symbolic problem, to ours bad input."""
+    """Shapes that fit at some sizes only. It can be caught as either of its base classes."""
 
 
 def decide(a: Dim, relation: str, b: Dim) -> Verdict:
@@ -52,7 +52,7 @@ def decide(a: Dim, relation: str, b: Dim) -> Verdict:
         return Verdict("unknown")
     verdict = Verdict(status(claim, given), smallest(("not", claim), given))
     if verdict.status in ("sometimes", "unknown") and (scope := _running_export(a, b)):
-        for answer in (opposite(claim), claim):  # The caller may be about to raise over either.
+        for answer in (opposite(claim), claim):  # The caller may raise if either is unproved.
             scope.doubt(answer, frames.asker())
     return verdict
 

@@ -80,7 +80,7 @@ def per_axis(function: str, name: str, values: Any, rank: int) -> Shape:
 def as_pads(
     function: str, padding: Any, sizes: Sequence[Dim], spans: Sequence[Dim], strides: Sequence[Dim]
 ) -> list[tuple[Dim, Dim]]:
-    """`(low, high)` for each axis. A negative `high` crops what starts no window."""
+    """`(low, high)` for each axis. A negative `high` crops what no window reads."""
     mode = padding.upper() if isinstance(padding, str) else None
     if mode == "VALID":
         return [(0, 0)] * len(sizes)

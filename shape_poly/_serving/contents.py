@@ -1,4 +1,4 @@
-"""What a program consists of, be it fresh or loaded."""
+"""What a program consists of, whether it was just exported or loaded from a file."""
 
 import dataclasses
 import functools

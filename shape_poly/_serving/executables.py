@@ -37,10 +37,8 @@ class Executable:
         self._transformable = jax.jit(transformable(program, contents.vjp_order))
 
     def compile(self) -> None:
-        with (
-            self._lock,
-            jax.disable_jit(False),
-        ):  # Threads that meet a new size together compile it once.
+        # Threads that meet a new size together compile it once.
+        with self._lock, jax.disable_jit(False):
             if self.compiled is None:
                 self.compiled = self._plain.lower(self.weights, self._types).compile()
 
@@ -48,27 +46,27 @@ class Executable:
         """The results for checked arrays."""
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
             return self._transformable(self.weights, arrays)
-        if self.is_placed_otherwise(arrays):
+        if self.is_off_default_device(arrays):
             return self._plain(self.weights, arrays)
         self.compile()
         with jax.disable_jit(False):
             return self.compiled(self.weights, arrays)
 
     def warm(self, arrays: list[Any]) -> None:
-        if self.is_placed_otherwise(arrays):
+        if self.is_off_default_device(arrays):
             self._plain.lower(self.weights, arrays).compile()
         else:
             self.compile()
 
-    def is_placed_otherwise(self, arrays: list[Any]) -> bool:
+    def is_off_default_device(self, arrays: list[Any]) -> bool:
         """Whether some array is sharded, or on another device than the default one."""
-        home = {jax.local_devices()[0]}
+        default = {jax.local_devices()[0]}
         shardings = (getattr(array, "sharding", None) for array in arrays)
-        return any(sharding and sharding.device_set != home for sharding in shardings)
+        return any(sharding and sharding.device_set != default for sharding in shardings)
 
 
 class Executables:
-    """A bounded cache of them, from which the least recently used goes first."""
+    """An LRU cache of executables, by the arguments' shapes."""
 
     def __init__(self, contents: Contents) -> None:
         self._get = functools.lru_cache(MAX_COMPILED)(functools.partial(Executable, contents))

@@ -11,7 +11,7 @@ import numpy as np
 from jax.export import Exported
 
 from shape_poly._export import refusal
-from shape_poly._export.attempts import Follower, Outcome
+from shape_poly._export.attempts import CaseExporter, Outcome
 from shape_poly._export.cases import outcomes
 from shape_poly._export.request import Request, check_options
 from shape_poly._proof.simplify import shortest
@@ -94,11 +94,11 @@ def export_program(
     def export_like(*examples: Any) -> Program:
         request = Request(options, examples)
         with weights.hoisting(), tracing.without_source_locations():
-            follower = Follower(request, lambda: _jitted_afresh(fn), lower)
-            first = follower.follow(request.example)
+            exporter = CaseExporter(request, lambda: _jitted_afresh(fn), lower)
+            first = exporter.follow(request.example)
             if first.status != "exported":
                 raise refusal.unexportable(request, first)
-            contents, given_up = _gather(request, outcomes(follower, first), first)
+            contents, given_up = _gather(request, outcomes(exporter, first), first)
         if given_up:
             lines = ["export_program: the function runs at some sizes that the program refuses."]
             warnings.warn("\n".join([*lines, *given_up]), stacklevel=2)
@@ -196,8 +196,8 @@ class _WeightPool:
     def position(self, constant: Any, is_later_case: bool) -> int:
         if id(constant) in self._by_identity:
             return self._by_identity[id(constant)]
-        is_jaxs = isinstance(constant, jax.Array)
-        if is_later_case or not is_jaxs:  # Reading weights back from a device is slow.
+        is_jax_array = isinstance(constant, jax.Array)
+        if is_later_case or not is_jax_array:  # Reading weights back from a device is slow.
             kind = (constant.shape, constant.dtype)
             alike = [i for i, array in enumerate(self.arrays) if (array.shape, array.dtype) == kind]
             wanted = digest(constant) if alike else None
@@ -208,6 +208,6 @@ class _WeightPool:
                     return i
         with jax.ensure_compile_time_eval():
             # A NumPy array is copied, so that changing it later does not change the program.
-            self.arrays.append(constant if is_jaxs else jax.device_put(np.array(constant)))
+            self.arrays.append(constant if is_jax_array else jax.device_put(np.array(constant)))
         self._by_identity[id(self.arrays[-1])] = len(self.arrays) - 1
         return len(self.arrays) - 1

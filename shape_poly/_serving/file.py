@@ -30,7 +30,7 @@ _STORED_AS_THEY_ARE = {"bool", "float16", "float32", "float64"} | {
 
 
 class _RefusalError(ValueError):
-    """A reason that is already in the user's words."""
+    """An error whose message is ready for the user, and is not reported as damage."""
 
 
 def write(path: str | os.PathLike[str], contents: Contents, buckets: Buckets) -> None:
@@ -186,7 +186,7 @@ def _contents(manifest: Any, stored: Any) -> tuple[Contents, Buckets]:
         Argument(a["position"], a["name"], aval.dtype, tuple(parse(_short(s)) for s in a["shape"]))
         for a, aval in zip(manifest["arguments"], types, strict=True)
     )
-    rebuild(manifest["structure"], iter(arguments))  # raises for what is no structure
+    rebuild(manifest["structure"], iter(arguments))  # raises if it is malformed
     constraints, static = _claims(manifest["constraints"]), dict(manifest["static_fields"])
     signature = Signature(manifest["structure"], arguments, constraints, static)
     weights = tuple(
@@ -211,7 +211,7 @@ def _require_readable(case: StoredCase, version: str) -> None:
             f"was written by JAX {version}, which is too {'new' if is_newer else 'old'} for this "
             f"JAX {jax.__version__} to read. Install JAX {version}, or export the program again."
         ) from error
-    case.unflatten(exported.out_avals)  # raises for what is no structure
+    case.unflatten(exported.out_avals)  # raises if the results' structure is malformed
 
 
 def _release(version: str) -> list[int]:

@@ -14,7 +14,7 @@ from shape_poly._serving.contents import Case, Contents
 from shape_poly._serving.executables import Executables
 from shape_poly._serving.structure import leaf_order
 
-MAX_STRUCTURES = 16  # spellings of the arguments' structure whose order is remembered
+MAX_STRUCTURES = 16  # pytree structures of the arguments whose leaf order is cached
 
 
 class Program:
@@ -32,7 +32,7 @@ class Program:
     """
 
     cases: tuple[Case, ...]
-    """One for each way that the function takes, with the example's first."""
+    """One for each path that the function can take, with the example's first."""
 
     def __init__(self, contents: Contents) -> None:
         if not isinstance(contents, Contents):

@@ -32,7 +32,7 @@ Shapes = tuple[tuple[int, ...], ...]
 class Argument(NamedTuple):
     """One array among a program's arguments."""
 
-    position: int  # of the argument that it is, or is part of
+    position: int  # of the positional argument that holds this array
     name: str
     dtype: Any
     shape: tuple[Tree, ...]
@@ -62,7 +62,7 @@ class Signature:
         return variables(*(size for argument in self.arguments for size in argument.shape))
 
     def arrays(self, args: tuple[Any, ...]) -> list[Any]:
-        """A request's arrays, once its structure, dtypes, ranks and fixed sizes are right."""
+        """A request's arrays, after checking its structure, dtypes, ranks and fixed sizes."""
         assert isinstance(self.structure, dict)
         if len(args) != (count := len(self.structure["tuple"])):
             raise ValueError(
@@ -87,7 +87,7 @@ class Signature:
         return tuple([arrays[i].shape for i in self.symbolic])
 
     def sizes(self, shapes: Shapes) -> Sizes:
-        """The variables that give `shapes`, once they keep the constraints."""
+        """The values of the variables that give `shapes`, checked against the constraints."""
         axes = [
             (size, length)
             for i, shape in zip(self.symbolic, shapes, strict=True)

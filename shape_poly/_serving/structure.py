@@ -92,7 +92,7 @@ def is_list_of_numbers(tree: Any, rank: int = MAX_RANK) -> bool:
 
 
 def static_fields(tree: Any, path: str = "args") -> dict[str, list[str]]:
-    """For each node of a class of its own: that class's name, and a digest of its static fields."""
+    """For each custom pytree node: the name of its class, and a digest of its static fields."""
     node = None if tree is None or is_list_of_numbers(tree) else _children(tree)
     found = {}
     if node and type(tree) not in (dict, list, tuple):

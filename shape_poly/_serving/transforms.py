@@ -30,17 +30,19 @@ def transformable(fn: Flat, vjp_order: int) -> Flat:
         def pull_back(constants: Sequence[Any], values: Sequence[Any]) -> list[Any]:
             outputs, vjp = jax.vjp(lambda inputs: fn(constants, inputs), list(values[:count]))
             given = iter(values[count:])
-            full = [next(given) if _is_real(y) else np.zeros(y.shape, jax.float0) for y in outputs]
-            return [gradient for gradient in vjp(full)[0] if _is_real(gradient)]
+            full = [
+                next(given) if _is_inexact(y) else np.zeros(y.shape, jax.float0) for y in outputs
+            ]
+            return [gradient for gradient in vjp(full)[0] if _is_inexact(gradient)]
 
-        values = [*arguments, *filter(_is_real, cotangents)]
+        values = [*arguments, *filter(_is_inexact, cotangents)]
         gradients = iter(transformable(pull_back, vjp_order - 1)(constants, values))
-        return None, [next(gradients) if _is_real(x) else None for x in arguments]
+        return None, [next(gradients) if _is_inexact(x) else None for x in arguments]
 
     result.defvjp(forward, backward)
     return result
 
 
-def _is_real(array: Any) -> bool:
+def _is_inexact(array: Any) -> bool:
     """Whether an array has a gradient, or is one."""
     return jnp.issubdtype(array.dtype, jnp.inexact)

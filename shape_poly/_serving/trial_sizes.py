@@ -14,7 +14,10 @@ LARGE = (2**16, 2**19, 2**24, MAX_SIZE)
 
 
 class TrialSizes:
-    """Sizes for arguments of symbolic `shapes`: many in the first region, and a few in others."""
+    """Sizes for arguments of symbolic `shapes`: many in the first region, and a few in others.
+
+    A region is the claims of one case, or of one case within one bucket.
+    """
 
     def __init__(
         self, shapes: list[tuple[Tree, ...]], examples: list[tuple[int, ...]], regions: list[Claims]
@@ -33,8 +36,8 @@ class TrialSizes:
             anchors = [sizes for sizes in (self._solve([], region), example) if sizes is not None]
             anchors = [s for s in anchors if index == 0 or self._elements(s) <= MAX_ELEMENTS]
             budget = MAX_GROWTH * max([4096, *map(self._elements, anchors)])
-            wishes = itertools.islice(self._wishes(example or {}), None if index == 0 else 2)
-            others = (self._solve(wish, region) for wish in wishes)
+            patterns = itertools.islice(self._patterns(example or {}), None if index == 0 else 2)
+            others = (self._solve(pattern, region) for pattern in patterns)
             found += anchors + [s for s in others if s is not None and self._elements(s) <= budget]
         return _distinct(found)
 
@@ -56,7 +59,7 @@ class TrialSizes:
     def _elements(self, sizes: Sizes) -> int:
         return sum(math.prod(evaluate(dim, sizes) for dim in shape) for shape in self.shapes)
 
-    def _wishes(self, example: Sizes) -> Iterator[list[Claim]]:
+    def _patterns(self, example: Sizes) -> Iterator[list[Claim]]:
         """Kinds of sizes to try. One that the constraints rule out is skipped."""
         names = self.names
         above_one: list[Claim] = [(">", name, 1) for name in names]

@@ -113,7 +113,7 @@ def verify(
                 functools.partial(jax.eval_shape, lambda *args: subject.call(*args)), abstract
             )
         if isinstance(actual, Exception):
-            continue  # A refusal is no wrong result.
+            continue  # Refusing a size is not a wrong result.
         expected = _run(jitted.eval_shape, abstract)
         shapes = [] if isinstance(expected, Exception) else jax.tree.leaves(expected)
         if shapes and all(size <= MAX_SIZE for leaf in shapes for size in leaf.shape):

@@ -1,1 +1,1 @@
-"""Everything that leans on JAX's insides, and nothing else."""
+"""Everything that depends on JAX's internals, and nothing else."""

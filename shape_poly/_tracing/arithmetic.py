@@ -1,6 +1,6 @@
 """How an exported program computes and checks its sizes.
 
-JAX computes them in int32, which wraps around without a word, and dies of a division by zero. Here
+JAX computes them in int32, which wraps around silently, and crashes on a division by zero. Here
 they are computed in int64, and each call checks that the results fit. All of it is folded away
 once the sizes are known, so no 64-bit arithmetic reaches a device.
 """
@@ -69,17 +69,17 @@ def lower_shape(original: Original, ctx: Any, shape: Sequence[Any]) -> tuple[Any
     values = dict(zip(names, ctx.dim_var_values, strict=True))
     is_value = str(ctx.primitive) == "dim_as_value"  # With x64, a shape still has 32 bits.
     limit = MAX_VALUE if is_value and jax.config.read("jax_enable_x64") else MAX_SIZE
-    program = _Program(values)
+    emitter = _SizeEmitter(values)
 
     def lower(dim: Any) -> Any:
         if not is_ours(dim):
             return operator.index(dim)
         if not values.keys() >= {*variables(size := tree_of(dim))}:
-            return original(ctx, (dim,))[0]  # which says what the arguments do not give
+            return original(ctx, (dim,))[0]  # JAX's error names the missing variable
         if isinstance(size, str):
             return values[size]
         dim.scope.limit(size, limit)
-        return hlo.convert(ctx.dim_var_values[-1].type, program.value(size))
+        return hlo.convert(ctx.dim_var_values[-1].type, emitter.value(size))
 
     return tuple(map(lower, shape))
 
@@ -104,14 +104,14 @@ def check_arguments(original: Original, avals: Sequence[Any], *args: Any, **kwar
 
 def _add_constraint(scope: Any, claim: Claim, text: str) -> None:
     relation, a, b = claim
-    gap, lack = difference(a, b), difference(b, a)
+    gap, negated_gap = difference(a, b), difference(b, a)
     margin = {
         "==": gap,
         ">=": gap,
-        "<=": lack,
+        "<=": negated_gap,
         ">": ("+", gap, -1),
-        "<": ("+", lack, -1),
-        "!=": ("+", ("max", gap, lack), -1),
+        "<": ("+", negated_gap, -1),
+        "!=": ("+", ("max", gap, negated_gap), -1),
     }[relation]
     if is_symbolic_dim(dim := build(margin, scope)):
         template = _templates()[relation == "=="]
@@ -152,11 +152,11 @@ def evaluate_dim(original: Original, dim: Any, env: Mapping[str, Any]) -> Any:
 
 
 def _lower_size(ctx: Any, *values: Any, size: Tree, names: tuple[str, ...]) -> list[Any]:
-    """The nearest int32; and the least, which fails every check, where there is no right value."""
-    program = _Program(dict(zip(names, values, strict=True)), is_checked=True)
-    low, high = program.value(-MAX_SIZE - 1), program.value(MAX_SIZE)
-    result = hlo.minimum(hlo.maximum(program.value(size), low), high)
-    for fault in program.faults:
+    """The size, clamped to int32. On overflow or division by zero it is -2^31, so checks fail."""
+    emitter = _SizeEmitter(dict(zip(names, values, strict=True)), is_checked=True)
+    low, high = emitter.value(-MAX_SIZE - 1), emitter.value(MAX_SIZE)
+    result = hlo.minimum(hlo.maximum(emitter.value(size), low), high)
+    for fault in emitter.faults:
         result = hlo.select(fault, low, result)
     return [hlo.convert(values[0].type, result)]
 
@@ -166,7 +166,7 @@ _size_p.def_abstract_eval(lambda first, *others, **params: first)
 mlir.register_lowering(_size_p, _lower_size)
 
 
-class _Program:
+class _SizeEmitter:
     """Emits StableHLO for sizes, with Python's rounding."""
 
     def __init__(self, values: Mapping[str, Any], is_checked: bool = False) -> None:

@@ -100,7 +100,7 @@ def dim_of(tree: Tree, scope: SymbolicScope | None, **operators: Callable[[Dim, 
 
 @functools.lru_cache(maxsize=1024)
 def build(tree: Tree, scope: SymbolicScope) -> Dim:
-    """The dimension with just this spelling, made without JAX's reasoning about it."""
+    """The dimension that is spelled exactly as `tree`, without JAX's simplifications."""
     return dim_of(tree, scope, **literal_functions(scope))
 
 

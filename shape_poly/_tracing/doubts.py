@@ -1,5 +1,8 @@
 """Remembers what JAX was told is "not known to hold", in case it raises because of that.
 
+Such a question is a *doubt*: JAX asked whether two sizes are equal, and was told False because that
+is not proved. Unlike a condition, it does not split a case unless JAX then raises.
+
 A frame that has ended still shows whether it returned or raised. So the doubts behind an error are
 found even where the user's code caught it, or raised another in its place.
 """
@@ -34,6 +37,8 @@ class _Call(NamedTuple):
 
 
 class Doubt(NamedTuple):
+    """A claim that a library asked about and was told False, and where it asked."""
+
     claim: Claim
     position: int  # how many conditions the trace had by then
     site: Site
@@ -41,7 +46,7 @@ class Doubt(NamedTuple):
     is_lookup: bool  # It came from a set or a dict, most likely from one of JAX's caches.
 
     @property
-    def is_routine(self) -> bool:
+    def asks_0_or_1(self) -> bool:
         """JAX asks of nearly every size whether it is 0 or 1, so that is seldom what went wrong."""
         relation, a, b = self.claim
         return relation == "==" and b in (0, 1) and not has_remainder(a)
@@ -66,9 +71,9 @@ class Doubts:
         return self.all[-1]
 
     def behind_errors(self) -> list[list[Doubt]]:
-        """For each call into a library that raised, the doubts of the function that gave up.
+        """For each call into a library that raised, the doubts of the function that raised.
 
-        Each one's site is cut at that function. Ask once the trace has ended.
+        Each doubt's site ends at that function. Call this only after the trace has ended.
         """
         groups: dict[FrameType, tuple[FrameType, list[Doubt]]] = {}
         for doubt in reversed(self.all):
@@ -86,7 +91,7 @@ class Doubts:
     def _call(self, frame: FrameType | None) -> _Call | None:
         new = []
         while frame and frame not in self._calls:
-            if frames.takes_at_word(frame) or frames.starts_trace(frame):
+            if frames.needs_exact_equality(frame) or frames.starts_trace(frame):
                 break
             # A comprehension is part of its function, and closing a generator raises in it.
             if not (

@@ -1,7 +1,7 @@
 """Reads the call stack: who asks about a size, and at which line.
 
 JAX reads `a == b` as "known to be equal", and takes a general path when told False. Other code
-takes the answer at its word. A frame that is not known to be of the first kind is of the second.
+reads False as "not equal", and so needs the exact answer. Unknown code counts as the second kind.
 """
 
 import dis
@@ -19,8 +19,8 @@ from jax import lax
 from jax.extend import source_info_util
 
 _WRITTEN_FOR_SYMBOLIC_SIZES = {"jax", "jaxlib", "opt_einsum", "flax", "jaxdist", "shape_poly"}
-# The known exceptions in JAX, which would give a wrong result, and so count as the user's code.
-_TAKE_EQUALITY_AT_ITS_WORD = {"array_equal", "array_equiv", "rfftfreq"}
+# These functions of JAX read False as "not equal", and so count as the user's code.
+_NEED_EXACT_EQUALITY = {"array_equal", "array_equiv", "rfftfreq"}
 # JAX's functions that only pass an operation on to a dimension.
 _FORWARDERS = {"__rfloordiv__", "__rmod__", "__rdivmod__", "max_dim", "min_dim"}
 # Where these modules catch an inconclusive comparison, they go on in a way that suits every size.
@@ -45,12 +45,12 @@ def asker() -> FrameType | None:
 
 
 def caller() -> FrameType:
-    """The frame that called the running hook, be it one that only passes the call on."""
+    """The frame that called the running hook. Unlike `asker`, it may only be passing that on."""
     return next(frame for frame in _stack() if frame.f_globals.get("__name__") not in _HOOKS)
 
 
-def takes_at_word(frame: FrameType | None) -> bool:
-    return frame is None or _role(frame) == "user" or _is_jaxs(frame, _TAKE_EQUALITY_AT_ITS_WORD)
+def needs_exact_equality(frame: FrameType | None) -> bool:
+    return frame is None or _role(frame) == "user" or _is_jax_function(frame, _NEED_EXACT_EQUALITY)
 
 
 def starts_trace(frame: FrameType) -> bool:
@@ -58,7 +58,7 @@ def starts_trace(frame: FrameType) -> bool:
 
 
 def expects_inconclusive() -> FrameType | None:
-    """A frame that has code of its own for a question without an answer, and is waiting for one."""
+    """A frame that is about to catch `InconclusiveDimensionOperation`, and has a fallback."""
     for depth, frame in enumerate(_traced_stack()):
         has_fallback = depth == 0 and frame.f_globals.get("__name__") in _HAVE_FALLBACKS
         is_candidate = has_fallback or _role(frame) == "user"
@@ -192,10 +192,10 @@ def _traced_stack() -> Iterator[FrameType]:
 
 
 def _is_go_between(frame: FrameType) -> bool:
-    return _role(frame) == "go-between" or _is_jaxs(frame, _FORWARDERS)
+    return _role(frame) == "go-between" or _is_jax_function(frame, _FORWARDERS)
 
 
-def _is_jaxs(frame: FrameType, functions: set[str]) -> bool:
+def _is_jax_function(frame: FrameType, functions: set[str]) -> bool:
     name = frame.f_code.co_name
     return name in functions and str(frame.f_globals.get("__name__")).startswith("jax.")
 

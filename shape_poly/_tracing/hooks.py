@@ -21,12 +21,13 @@ from shape_poly._tracing.patching import Hook, module_beside
 from shape_poly._tracing.probes import asks, settles, traced
 
 _LOCK = threading.RLock()
-# The conv primitive takes symbolic padding. The function before it gets this for `operator`.
+# The conv primitive takes symbolic padding, but `lax.conv_general_dilated` calls `operator.index`
+# on it. That module gets this copy of `operator`, in which `index` can be wrapped.
 _CONV_OPERATOR = types.SimpleNamespace(**vars(operator))
 
 
 def _sizes() -> list[Hook]:
-    """What a size means."""
+    """The operators of a symbolic size, and comparisons of shapes."""
     on_size, op = partial(Hook, SymbolicDim), operators
     incomplete = "JAX's bounds are incomplete, slow and sometimes wrong"
     unequal = "JAX answers an open question with False, and the wrong branch is exported"
@@ -84,7 +85,7 @@ def _sizes() -> list[Hook]:
 
 
 def _programs() -> list[Hook]:
-    """What goes into the program."""
+    """How the exported program computes its sizes, checks its arguments and holds weights."""
     overflow = "JAX computes sizes in int32, which wraps around"
     return [
         Hook(SymbolicDim, "_evaluate", arithmetic.evaluate_dim, overflow, probes.exact),
@@ -224,7 +225,7 @@ def _install() -> list[Hook]:
     for hook in hooks:
         hook.install()
     module_beside(lax.conv_general_dilated).operator = _CONV_OPERATOR
-    # Should such a shape be passed on in the same line, it flattens as a tuple does.
+    # A line that compares a shape may also pass it to JAX, where it must flatten as a tuple does.
     kind: type[tuple] = operators.WholeShape
     jax.tree_util.register_pytree_node(kind, lambda s: (s, None), lambda _, s: tuple(s))
     return hooks

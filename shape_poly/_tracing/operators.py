@@ -45,17 +45,18 @@ _COLLECTORS = {"set", "frozenset", "add", "update", "dict", "fromkeys", "_count_
 
 
 def is_ours(value: object) -> bool:
+    """Whether `value` is a symbolic size of one of our exports. The hooks leave others to JAX."""
     scope = value.scope if isinstance(value, SymbolicDim) else None
     return isinstance(scope, ExportScope) and scope.facts is not None
 
 
 def operand(scope: ExportScope, value: Any) -> Tree | None:
-    """The tree of an operand; None for one that is JAX's business."""
+    """The tree of an operand; None for one that is left to JAX."""
     if type(value) is int:
         return value
     if isinstance(value, SymbolicDim):
         if (known := scope.trees.get(id(value))) is None:
-            known = value, _read(scope, value)  # Holding the size keeps its `id` its own.
+            known = value, _read(scope, value)  # The reference keeps its `id` from being reused.
             if scope.is_tracing:
                 scope.trees[id(value)] = known
         return known[1]
@@ -127,7 +128,7 @@ def truth(_: None, dim: Any) -> bool:
 
 
 def _is_asked_by_user(scope: ExportScope) -> bool:
-    return scope.is_tracing and frames.takes_at_word(frames.asker())
+    return scope.is_tracing and frames.needs_exact_equality(frames.asker())
 
 
 def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
@@ -143,7 +144,7 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
         return False
     frame = frames.asker()
     is_lookup = scope.last_hashed == (caller.f_code, caller.f_lasti)
-    if not frames.takes_at_word(frame):
+    if not frames.needs_exact_equality(frame):
         return scope.doubt(claim, frame, is_lookup)
     collects = frames.operation(caller) in _COLLECTING or frames.callee(caller) in _COLLECTORS
     # A cache, such as that of a jitted function with a size as a static argument, may miss.
@@ -167,7 +168,7 @@ def as_int(original: Original, dim: Any) -> int:
     if tree is None:
         return original(dim)
     frame = frames.asker()
-    if frame and not frames.takes_at_word(frame):
+    if frame and not frames.needs_exact_equality(frame):
         if frame.f_code.co_qualname == "SearchSorted.__init__":
             return MAX_SIZE  # It only checks that the size fits the result's dtype.
         if frames.is_in_try(frame):
@@ -176,7 +177,7 @@ def as_int(original: Original, dim: Any) -> int:
 
 
 def index_method(_: None, dim: Any) -> Callable[[], int]:
-    """Code that is written for symbolic sizes tells them from integers by their lack of it."""
+    """`__index__`, hidden from `hasattr`, by which libraries tell symbolic sizes from integers."""
     if frames.callee(frames.caller()) in ("hasattr", "getattr"):
         raise AttributeError("__index__")
     return functools.partial(_as_index, dim)
@@ -271,7 +272,7 @@ def clamp(operation: str, original: Original, dim: Any, other: Any) -> Dim:
             return build(winner, scope)
     if nesting((operation, a, b)) <= MAX_CLAMP_NESTING or not scope.is_tracing:
         return build((operation, a, b), scope)
-    # Settling it keeps the size short enough for JAX to load.
+    # Too deep for JAX to load. Record which side wins as a condition, and drop the clamp.
     if (operation, b) == ("max", 0):
         reason = "Too many windows or slices in a row may each leave nothing of an axis."
         winner = a if scope.ask((">=", a, 1), reason) else 0

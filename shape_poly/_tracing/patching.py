@@ -18,7 +18,7 @@ class Hook(NamedTuple):
         wrapper: Takes JAX's own part, then that part's arguments.
         reason: What JAX would do without it.
         probe: Given two sizes, uses the part as a user would, and tells whether the wrapper acted.
-        default: Stands for JAX's own part where it has none. Otherwise that is an error.
+        default: Used in place of JAX's part if JAX has none. Without it, that is an error.
     """
 
     owner: Any

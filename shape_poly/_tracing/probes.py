@@ -1,7 +1,7 @@
 """Tries each hook as a user's code would meet it, so that a JAX on which one differs is refused.
 
-A probe gets two sizes, which the scope follows at 6 and 4. The call stack takes this module for a
-user's.
+A probe gets two symbolic sizes, whose concrete values are 6 and 4. `frames` counts this module as
+the user's code.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ def traced(fn: Callable[..., Any], *shapes: tuple[Dim, ...]) -> bool:
 
 
 def lowering(a: Dim, b: Dim) -> bool:
-    """It would take a lowering to try, so every export tries it instead: see `tracing.run`."""
+    """Passes. Trying it takes a lowering, so `tracing.run` checks it on every export instead."""
     return True
 
 
@@ -114,7 +114,7 @@ def scan_length(a: Dim, b: Dim) -> Any:
 class Calls:
     """Passes if a function of JAX's still calls the shim, where tracing that would take long.
 
-    Were such a shim passed by, JAX would raise its own error, and not go wrong.
+    If JAX bypassed such a shim, it would raise its own error, and not give a wrong result.
     """
 
     function: Any

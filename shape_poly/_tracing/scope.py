@@ -30,13 +30,16 @@ from shape_poly._tracing.dims import constraints_of
 from shape_poly._tracing.doubts import MAX_SITE_DEPTH, Doubts, Site
 from shape_poly._tracing.frames import Line
 
-# A "divisor" is one inside JAX, which `export` only checks at the call. An "integer" is the value
-# of a size that Python asked for. A "fixed" variable is a Python int from the start of the trace.
+# Why a condition was recorded:
+#   "branch": a comparison could go either way.
+#   "divisor": a divisor inside JAX must not be zero. `export` only checks that at the call.
+#   "integer": Python asked for the value of a size.
+#   "fixed": a variable has to be a Python int from the start of the trace.
 Kind: TypeAlias = Literal["branch", "divisor", "integer", "fixed"]
 
 
 class Condition(NamedTuple):
-    """An answer that holds at the sizes being followed, though not at all allowed ones."""
+    """An answer that holds at the trace's concrete sizes, though not at all allowed ones."""
 
     claim: Claim
     reason: str
@@ -68,7 +71,7 @@ class ExportScope(SymbolicScope):
         """Starts a trace.
 
         Args:
-            sizes: The sizes whose answers count.
+            sizes: The concrete sizes that answer each open question.
             conditions: Those that are known before the trace.
             must_be_equal: Places at which JAX can only raise when it is told "not equal".
             reraisers: Functions that catch an inconclusive comparison only to raise again.
@@ -88,7 +91,7 @@ class ExportScope(SymbolicScope):
         self._lock = threading.RLock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExportScope":
-        return self  # A copy would keep its conditions to itself.
+        return self  # Conditions recorded on a copy would be lost.
 
     def proves(self, claim: Claim) -> bool:
         """Whether the facts imply `claim`."""
@@ -140,7 +143,7 @@ class ExportScope(SymbolicScope):
         doubt = self.doubts.note(claim, len(self.conditions), frame, is_lookup)
         places = (doubt.site[:n] for n in range(1, MAX_SITE_DEPTH + 1))
         # At the same place, `broadcast_to` also asks whether a size is 1, and goes on if not.
-        if not doubt.is_routine and not self._must_be_equal.isdisjoint(places):
+        if not doubt.asks_0_or_1 and not self._must_be_equal.isdisjoint(places):
             return self.ask(claim, f"Shapes must fit here, which needs `{show(claim)}`.")
         return False
 

@@ -1,4 +1,4 @@
-"""Functions of JAX that fail on a symbolic size, or accept too much, written for one.
+"""Replacements for functions of JAX that fail on a symbolic size, or do not check it.
 
 Each takes JAX's own function first, and leaves to it whatever has no size of ours.
 """
@@ -95,7 +95,7 @@ def take(original: Original, array: Any, idx: Any, **options: Any) -> Any:
             if (
                 isinstance(part, slice)
                 and axis < array.ndim
-                and _strides_over_nothing(array, axis, part)
+                and _strides_possibly_empty_axis(array, axis, part)
             ):
                 size = array.shape[axis]
                 start, step, count = module_beside(jax.typeof).canonicalize_slice(part, size)
@@ -110,7 +110,7 @@ def take(original: Original, array: Any, idx: Any, **options: Any) -> Any:
     return original(array, idx, **options)
 
 
-def _strides_over_nothing(array: Any, axis: int, part: slice) -> bool:
+def _strides_possibly_empty_axis(array: Any, axis: int, part: slice) -> bool:
     size = array.shape[axis]
     is_strided = isinstance(part.step, int) and part.step not in (0, 1)
     return is_strided and is_ours(size) and not size.scope.proves((">=", tree_of(size), 1))
@@ -154,13 +154,13 @@ def _pad_by_index(array: Any, widths: Any, mode: str) -> Any:
             continue
         borders = []
         for start, count in [(-before, before), (size, after)]:
-            positions = _fold(jnp.arange(count) + jnp.asarray(start, int), size, mode)
+            positions = _repeated_index(jnp.arange(count) + jnp.asarray(start, int), size, mode)
             borders.append(jnp.take(array, positions, axis, mode="clip"))
         array = lax.concatenate([borders[0], array, borders[1]], axis)
     return array
 
 
-def _fold(positions: jax.Array, size: Dim, mode: str) -> jax.Array:
+def _repeated_index(positions: jax.Array, size: Dim, mode: str) -> jax.Array:
     """The index that each position outside an axis repeats."""
     n = jnp.asarray(size)
     if mode == "wrap":

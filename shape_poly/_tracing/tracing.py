@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 def run(scope: ExportScope, step: Callable[..., Result], *args: Any) -> Result:
-    """Calls `step`, which traces or lowers. The lines of a refusal are those below this call."""
+    """Calls `step`, which traces or lowers. Errors report only the frames below this call."""
     config = module_beside(jax.typeof, "config")
     emitted = scope.checks_emitted
     # The doubts hold frames, and so tracers. An unfiltered error shows which function raised it.
