@@ -123,10 +123,13 @@ def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array
     dtype = promoted_dtype(x, y, int)
     if dtype == np.int32 and np.uint32 in (x.dtype, y.dtype):
         raise _misfit(function, "x" if x.dtype == np.uint32 else "y", "of dtype uint32", dtype)
-    inner = working_dtype(dtype) if is_floating(dtype) else dtype
+    if is_floating(dtype):
+        operand_dtype, inner = dtype, working_dtype(dtype)
+    else:  # A traced Python integer is weakly typed, and would wrap around in a narrower dtype.
+        operand_dtype = inner = max(dtype, x.dtype, y.dtype, key=lambda dtype: dtype.itemsize)
 
     def run(*operands: jax.Array) -> jax.Array:
-        promoted = (operand.astype(dtype).astype(inner) for operand in operands)
+        promoted = (operand.astype(operand_dtype).astype(inner) for operand in operands)
         return division(*(shape_poly.broadcast_to(x, shape) for x in promoted)).astype(dtype)
 
     return partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))

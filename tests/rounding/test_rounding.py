@@ -109,6 +109,21 @@ def test_mixed_operands_promote(x, y, dtype):
         assert (result.dtype, result.tolist()) == (dtype, [expected])
 
 
+@each_division
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+@pytest.mark.parametrize("number", [256, 300, 2**16])
+def test_a_traced_python_integer_need_not_fit_the_other_dtype(ours, numpys, dtype, number):
+    x = np.array([0, 7, 100, 127], dtype)
+    expected = numpys(x.astype(np.int64), number).astype(dtype)
+    np.testing.assert_array_equal(np.asarray(jax.jit(ours)(x, number)), expected, strict=True)
+
+
+def test_a_traced_python_dividend_need_not_fit_either():
+    y = np.uint8([7, 100, 255])
+    assert jax.jit(floor_divide)(1000, y).tolist() == [1000 // 7, 10, 3]
+    assert jax.jit(floor_mod)(-1000, y).tolist() == [-1000 % 7, 0, -1000 % 255]
+
+
 def test_large_python_integers_take_the_other_dtype():
     assert floor_mod([-1.5], 2**32).tolist() == [np.float32(2**32 - 1.5)]
     assert floor_mod(np.uint32([2**31 + 5]), 2**31).tolist() == [5]
