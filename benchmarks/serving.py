@@ -1,6 +1,7 @@
 """Time and memory of serving distilgpt2 from a program: `python -m benchmarks.serving`.
 
-It needs the `zoo` extra, and Linux for the peak memory.
+It needs the `zoo` extra, and Linux for the peak memory. Given the path of a saved program, it
+measures only the server, which is how it starts its own second process.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from absl import app
 
 import shape_poly
 
@@ -36,7 +38,7 @@ def tokens(shape):
 
 
 def serve(path):
-    """In a process of its own, so that the peak is the server's."""
+    """Load and call a program. Run this in a new process, so that the peak is the server's."""
     jax.numpy.zeros(1).block_until_ready()
     before, started = memory("VmRSS"), time.perf_counter()
     program = shape_poly.load(path)
@@ -54,7 +56,7 @@ def serve(path):
 
 
 def call_overhead(folder, layers):
-    """The medians of a warm call, of a model so small that the call itself is what costs."""
+    """Return the median µs of a compiled call, ours and `jit`'s, of a model with tiny layers."""
     rng = np.random.default_rng(0)
     weights = [jax.device_put(rng.standard_normal((8, 8), np.float32)) for _ in range(layers)]
 
@@ -84,7 +86,7 @@ def rows(folder):
     export, count = time.perf_counter() - started, len(program.cases)
     yield (
         "export",
-        f"{export:.1f} s; {export / count / lowering:.1f}× a lowering for each case",
+        f"{export:.1f} s; for each case, {export / count / lowering:.1f}× `jit`'s `lower`",
     )
     yield (
         "save",
@@ -96,7 +98,10 @@ def rows(folder):
 
     pairs = [[seconds(f, tokens(s)) for f in (program.warm, compile_with_jit)] for s in SHAPES]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    yield "a new size", f"{ours:.1f} s; {ours / theirs:.2f}× `jit` with the weights as arguments"
+    yield (
+        "compiling for a new size",
+        f"{ours:.1f} s; {ours / theirs:.2f}× `jit` with the weights as arguments",
+    )
 
     command = [sys.executable, "-m", "benchmarks.serving", folder / "model"]
     loading, before, peak, compilations = json.loads(subprocess.check_output(command))
@@ -111,10 +116,16 @@ def rows(folder):
         yield f"a warm call of {layers} tiny layers", f"{ours:.0f} µs; `jit` takes {theirs:.0f} µs"
 
 
+def main(argv):
+    if len(argv) > 2:
+        raise app.UsageError("Give no argument, or the path of one saved program.")
+    if len(argv) == 2:
+        serve(argv[1])
+        return
+    with tempfile.TemporaryDirectory() as name:
+        for row in rows(Path(name)):
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        serve(sys.argv[1])
-    else:
-        with tempfile.TemporaryDirectory() as name:
-            for row in rows(Path(name)):
-                print(f"| {' | '.join(row)} |", flush=True)
+    app.run(main)

@@ -19,31 +19,39 @@ FULL = flags.DEFINE_bool("full", False, "Train ResNet-18 and a wide U-Net, at mo
 
 STEPS_PER_SIZE = 8
 
-# The other processes need neither Flax, optax nor the model's code. A loaded program returns the
-# state as plain dicts and tuples, so any checkpoint format holds it.
+# This script trains in a process of its own. Its first lines block the libraries that made the
+# program, to show that it needs none of them. A loaded program returns the state as plain dicts
+# and tuples, so any checkpoint format can hold it.
 TRAINER = """
 import pickle, sys
 sys.modules.update(flax=None, optax=None, jaxdist=None, z3=None)
 import jax, shape_poly
+from absl import app, flags
 from pathlib import Path
 
-jax.config.update("jax_disable_most_optimizations", True)
-folder = Path(sys.argv[1])
-step, checkpoint = shape_poly.load(folder / "step.safetensors"), folder / "checkpoint.pickle"
-if checkpoint.exists():
-    state, losses = pickle.loads(checkpoint.read_bytes())
-else:
-    state, losses = shape_poly.load(folder / "start.safetensors")(), []
-batches = pickle.loads((folder / "batches.pickle").read_bytes())
-for batch in batches[len(losses) : int(sys.argv[2])]:
-    state, loss = step(state, *batch)
-    losses.append(float(loss))
-checkpoint.write_bytes(pickle.dumps((jax.device_get(state), losses)))
+FOLDER = flags.DEFINE_string("folder", None, "Holds the programs, batches and checkpoint.")
+STOP = flags.DEFINE_integer("stop", None, "The number of steps after which to stop.")
+
+def main(_):
+    jax.config.update("jax_disable_most_optimizations", True)
+    folder = Path(FOLDER.value)
+    step, checkpoint = shape_poly.load(folder / "step.safetensors"), folder / "checkpoint.pickle"
+    if checkpoint.exists():
+        state, losses = pickle.loads(checkpoint.read_bytes())
+    else:
+        state, losses = shape_poly.load(folder / "start.safetensors")(), []
+    batches = pickle.loads((folder / "batches.pickle").read_bytes())
+    for batch in batches[len(losses) : STOP.value]:
+        state, loss = step(state, *batch)
+        losses.append(float(loss))
+    checkpoint.write_bytes(pickle.dumps((jax.device_get(state), losses)))
+
+app.run(main)
 """
 
 
 def make_batch(rng, size, per_pixel):
-    """Noisy images with a red or a green disc. The label is its colour, or the pixels it covers."""
+    """Return noisy images of a red or green disc, labelled with its colour or with its mask."""
     batch, height, width = size
     y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
     centre_y, centre_x = rng.uniform(-0.4, 0.4, (2, batch, 1, 1))
@@ -54,7 +62,7 @@ def make_batch(rng, size, per_pixel):
 
 
 def make_step(model, images, **options):
-    """The first state, and a training step for it."""
+    """Return the initial state and a training step. `statistics` holds those of batch norm."""
     optimizer = optax.adam(1e-2, eps=1e-4)
 
     def loss_of(params, statistics, images, labels):
@@ -89,13 +97,15 @@ def train(folder, model, sizes, label_spec, constraints=(), **options):
         step, None, "b, h, w, 3", label_spec, constraints=constraints
     )
     export(state, *batches[0]).save(folder / "step.safetensors")
+    # A program without arguments serves as a file for the initial state.
     shape_poly.export_program(lambda: state)().save(folder / "start.safetensors")
     print(f"{folder.name}: exported once in {time.perf_counter() - started:.1f} s", flush=True)
     (folder / "batches.pickle").write_bytes(pickle.dumps(batches))
 
     (folder / "checkpoint.pickle").unlink(missing_ok=True)
     for stop in (1, len(batches)):  # The second process resumes where the first stopped.
-        subprocess.run([sys.executable, "-c", TRAINER, folder, str(stop)], check=True)
+        command = [sys.executable, "-c", TRAINER, f"--folder={folder}", f"--stop={stop}"]
+        subprocess.run(command, check=True)
     their_state, their_losses = pickle.loads((folder / "checkpoint.pickle").read_bytes())
 
     jitted, losses = jax.jit(step), []
@@ -115,7 +125,8 @@ def train(folder, model, sizes, label_spec, constraints=(), **options):
 
 
 def main(_):
-    jax.config.update("jax_disable_most_optimizations", True)  # So few steps repay no optimizing.
+    # With so few steps, XLA's optimisations would take more time than they save.
+    jax.config.update("jax_disable_most_optimizations", True)
     out = Path(OUT.value)
     resnet = ResNet() if FULL.value else ResNet(widths=(8, 16), blocks_per_stage=1)
     unet = UNet() if FULL.value else UNet(widths=(8, 8))

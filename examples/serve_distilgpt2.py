@@ -22,25 +22,32 @@ TEXT = (
 )
 LENGTHS = (1, 2, 3, 5, 8, 9, 13, 16, 17, 21, 30, 34, 40)
 
+# This script serves in a process of its own. Its first lines block the libraries that made the
+# program, to show that it needs none of them.
 SERVER = """
 import sys, time
 sys.modules.update(transformers=None, flax=None, z3=None)
 import numpy as np, shape_poly
+from absl import app
 
-program = shape_poly.load(sys.argv[1]).padded(t=(16, 64))
-for t in (16, 64):
-    program.warm(np.zeros((1, t), np.int32))
+def main(argv):
+    file, requests, answers = argv[1:]
+    program = shape_poly.load(file).padded(t=(16, 64))
+    for t in (16, 64):
+        program.warm(np.zeros((1, t), np.int32))
 
-results = {}
-for name, tokens in np.load(sys.argv[2]).items():
-    started = time.perf_counter()
-    results[name] = np.asarray(program(tokens)["logits"][0, -1:])
-    print(f"  {tokens.shape[1]:2} tokens in {1000 * (time.perf_counter() - started):.0f} ms")
-np.savez(sys.argv[3], **results)
-try:
-    program(np.zeros((1, 2000), np.int32))
-except ValueError as error:
-    print("  A bad request is told:", error)
+    results = {}
+    for name, tokens in np.load(requests).items():
+        started = time.perf_counter()
+        results[name] = np.asarray(program(tokens)["logits"][0, -1:])
+        print(f"  {tokens.shape[1]:2} tokens in {1000 * (time.perf_counter() - started):.0f} ms")
+    np.savez(answers, **results)
+    try:
+        program(np.zeros((1, 2000), np.int32))
+    except ValueError as error:
+        print("  A request that is too long is refused:", error)
+
+app.run(main)
 """
 
 

@@ -1,10 +1,13 @@
-"""Prints the table of docs/export.md. Arguments pick the entries whose name holds one of them."""
+"""Prints the table of docs/export.md: `python -m tests.zoo [WORD ...]`.
+
+With words, it prints only the entries whose name contains one of them.
+"""
 
 import signal
-import sys
 import time
 
 import jax
+from absl import app
 
 from tests.zoo.entry import assert_same
 from tests.zoo.test_zoo import BY_NAME
@@ -54,9 +57,13 @@ def row(entry):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-if __name__ == "__main__":
+def main(argv):
     signal.signal(signal.SIGVTALRM, give_up)
     jax.config.update("jax_disable_most_optimizations", True)
     for name, entry in BY_NAME.items():
-        if any(word in name for word in sys.argv[1:] or [""]):
+        if any(word in name for word in argv[1:] or [""]):
             print(row(entry), flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)
