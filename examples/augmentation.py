@@ -18,7 +18,7 @@ PHOTOGRAPHS = ["astronaut", "chelsea", "coffee", "rocket"]
 SIZE = (160, 160)
 MEAN, DEVIATION = np.float32([124, 116, 104]), np.float32([58, 57, 57])  # of ImageNet
 IGNORED = 255  # the label of pixels that a rotation brings in
-PADDING = 99  # a label that no result may hold
+PADDING = 99  # the label of the batch's padding, which must never show up in a result
 
 
 def random_box(key, size):
@@ -42,15 +42,14 @@ def augment(key, image, mask, size):
 
     angle = jax.random.uniform(angle_key, minval=-0.5, maxval=0.5)
     cos, sin = jnp.cos(angle), jnp.sin(angle)
-    grid = jaxdist.affine_grid(
-        [[cos, -sin, 0], [sin, cos, 0]], SIZE
-    )  # a rotation, as SIZE is square
+    # In the default units, from -1 to 1, this is a pure rotation only because SIZE is square.
+    grid = jaxdist.affine_grid([[cos, -sin, 0], [sin, cos, 0]], SIZE)
     image = jaxdist.grid_sample((image - MEAN) / DEVIATION, grid)
     return image, jaxdist.grid_sample(mask, grid, "nearest", fill_value=IGNORED, channel_axis=None)
 
 
 def label(photograph):
-    """Return a mask of dark, middle and bright regions, and the brightnesses that part them."""
+    """Return a mask of dark, middle and bright regions, and the two thresholds between them."""
     brightness = skimage.filters.gaussian(photograph.mean(-1), 3)
     levels = np.quantile(brightness, [1 / 3, 2 / 3])
     return np.digitize(brightness, levels).astype(np.uint8), levels
@@ -99,7 +98,7 @@ def main(_):
         for pictures, view_masks in views
         for picture, mask, own_levels in zip(pictures, view_masks, levels, strict=True)
     ]
-    print(f"A view's brightness gives its mask's label at {np.mean(agreements):.0%} of pixels.")
+    print(f"Masks match the brightness of their views at {np.mean(agreements):.0%} of pixels.")
     if np.mean(agreements) < 0.8:
         sys.exit("Each mask should move with its image.")
     if np.unique([view_masks for _, view_masks in views]).tolist() != [0, 1, 2, IGNORED]:

@@ -16,7 +16,7 @@ import shape_poly
 
 OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the export to.")
 LENGTH = 200
-ALL = 2**31 - 1
+ALL = 2**31 - 1  # a top_k that keeps every token
 REQUESTS = {  # temperature, top_k, top_p, min_p
     "greedy": (0.0, ALL, 1.0, 0.0),
     "plain": (1.0, ALL, 1.0, 0.0),
@@ -28,7 +28,7 @@ REQUESTS = {  # temperature, top_k, top_p, min_p
 
 
 def step(key, table, tokens, temperature, top_k, top_p, min_p):
-    """Return the next token of each request. Every setting is an array with one entry for each."""
+    """Return the next token of each request. Each setting has one entry per request."""
     tempered = jaxdist.Categorical(logits=table[tokens]).temper(temperature)
     return tempered.truncate(top_k=top_k, top_p=top_p, min_p=min_p, keep_ties=False).sample(key)
 
@@ -51,7 +51,11 @@ def next_token_probs(table, temperature, top_k, top_p, min_p):
 
 
 def audit(text, probs):
-    """Return the number of forbidden tokens, and the favourites' surplus in standard deviations."""
+    """Compare a generated text with the probabilities that it should follow.
+
+    Returns the number of tokens that should never have been drawn, and how much more often than
+    expected the most likely token was drawn, in standard deviations.
+    """
     previous, following = text[:-1], text[1:]
     forbidden = np.sum((following < 0) | (probs[previous, following] == 0))
     chance = probs.max(-1)[previous]
@@ -70,7 +74,7 @@ def serve(compiled_step, names, vocabulary):
     for name, text in zip(names, np.transpose(tokens), strict=True):
         forbidden, surplus = audit(text, next_token_probs(table, *REQUESTS[name]))
         print(
-            f"  {name:12} {forbidden} forbidden tokens, favourites {surplus:+.1f} σ off their share"
+            f"  {name:12} {forbidden} forbidden tokens, top token's count off by {surplus:+.1f} σ"
         )
         if forbidden or abs(surplus) > 4:
             raise SystemExit("The tokens do not follow the request's distribution.")

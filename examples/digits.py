@@ -51,7 +51,8 @@ def train_step(state, images, labels, size):
     params, optimizer_state, difficulty, key = state
     key, draw_key, noise_key = jax.random.split(key, 3)
 
-    # Draw hard examples more often, and weigh them down so that the loss stays the dataset's.
+    # Importance sampling: draw hard examples more often, and give them less weight in the loss,
+    # so that it still estimates the mean loss over the whole dataset.
     drawn = jaxdist.multinomial(draw_key, difficulty, BATCH)
     shown = jaxdist.resize(images[drawn], size, axes=(1, 2))
     shown += 0.1 * jax.random.normal(noise_key, shown.shape)
@@ -123,7 +124,7 @@ def main(_):
     print(f"Saved {model}:\n{program}")
 
     print(f"Classifying {len(test_labels)} held-out digits in a fresh process that loads the file")
-    # Another resampler than in training, so that the model cannot lean on its traces.
+    # Resize by another method than in training, so that the model cannot rely on its artefacts.
     batches = [
         np.asarray(jax.image.resize(test_images, (len(test_images), *size, 1), "cubic"))
         for size in UNSEEN_SIZES

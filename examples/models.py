@@ -1,4 +1,4 @@
-"""Flax models written the ordinary way, with no thought for export."""
+"""Ordinary Flax models, not adapted for export, which exported_training.py and the tests use."""
 
 import functools
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class ResNet(nn.Module):
 
 
 class UNet(nn.Module):
-    """Four levels by default. It goes up by transposed convs, or by resizing to each skip."""
+    """Four levels by default. It upsamples by transposed convs, or by `jax.image.resize`."""
 
     widths: Sequence[int] = (16, 32, 64, 128, 256)
     resize: bool = False
@@ -117,7 +117,7 @@ class CausalTransformer(nn.Module):
 
 
 class AudioEncoder(nn.Module):
-    """Seven VALID convs, which see 400 samples for each output frame."""
+    """Seven unpadded convs. Each output frame depends on 400 input samples."""
 
     width: int = 128
 

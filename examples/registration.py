@@ -26,7 +26,7 @@ TRUE_THETA = np.array([[0.85, -0.18, 0.08], [0.16, 0.8, -0.06]])
 
 
 def two_views():
-    """Return the second view and the first. SciPy makes them, so no error of ours can cancel."""
+    """Return the distorted view and the original. SciPy warps it, independently of jaxdist."""
     photo = load_sample_image("china.jpg")[60 : 60 + SIZE, 100 : 100 + SIZE] / 255
     matrix, shift, centre = TRUE_THETA[::-1, 1::-1], TRUE_THETA[::-1, 2], np.full(2, SIZE / 2 - 0.5)
     offset = centre - matrix @ centre + shift * SIZE / 2
@@ -43,7 +43,7 @@ def warp(image, theta):
 
 @jax.jit
 def descend(theta, target, source):
-    pixel = 2 / len(target)
+    pixel = 2 / len(target)  # the width of a pixel, in coordinates that run from -1 to 1
     optimizer = optax.adam(optax.cosine_decay_schedule(pixel / 5, STEPS))
     loss_and_gradient = jax.value_and_grad(lambda t: jnp.mean((warp(source, t) - target) ** 2))
 

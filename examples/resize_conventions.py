@@ -15,7 +15,7 @@ OUT = flags.DEFINE_string("out", "build/examples", "The folder to write the figu
 CONVENTIONS = ["jax", "torch", "pillow", "opencv", "tensorflow"]
 METHODS = ["nearest", "linear", "cubic", "area"]
 SIZE = (72, 96)
-LARGEST_SHOWN = 64  # of 255 levels
+LARGEST_SHOWN = 64  # the top of the colour scale for differences, out of 255
 
 
 def draw(results, differences, path):
@@ -59,7 +59,7 @@ def main(_):
     if np.abs(results["linear", "jax"] - expected).max() > 0.05:
         sys.exit("The default convention should give what jax.image.resize gives.")
     if differences["linear", "pillow"].max() > 0.05 or differences["linear", "torch"].max() < 10:
-        sys.exit("Pillow antialiases as JAX does, and PyTorch should not.")
+        sys.exit("Pillow's convention should antialias as JAX's does, and PyTorch's should not.")
 
 
 if __name__ == "__main__":

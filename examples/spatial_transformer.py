@@ -2,7 +2,7 @@
 
 A small network looks at a distorted digit and proposes an angle and a shift. It is never told the
 true ones: the loss compares the resampled image with the upright digit, so all that it learns
-comes through the gradient of `grid_sample` in its grid.
+comes through the gradient of `grid_sample` with respect to its grid.
 """
 
 import sys
