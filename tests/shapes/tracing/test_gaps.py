@@ -38,6 +38,7 @@ ONE_PROGRAM = {
     "steps": lambda x: (x[1:][::2], x[2:][::-1], x[None, 1:, None][..., 1::3, :]),
     "searchsorted": search,
     "searchsorted right": functools.partial(search, side="right"),
+    "sorting search": functools.partial(search, method="sort"),
     "interp": lambda x: jnp.interp(QUERIES[0], jnp.sort(x), x),
 }
 SEVERAL_CASES = {
@@ -47,7 +48,6 @@ SEVERAL_CASES = {
     "linspace": lambda x: jnp.linspace(0, 1, x.shape[0]),
     "resize": lambda x: jnp.resize(x[1:], (2, 2)),
     "wrap of nothing": lambda x: jnp.pad(x[1:], 2, "wrap"),
-    "sorting search": functools.partial(search, method="sort"),
 }
 
 
@@ -63,6 +63,13 @@ def test_one_program_does(name):
 def test_a_few_cases_do(name):
     fn = SEVERAL_CASES[name]
     assert_as_jit(export_program(fn, "n")(normal(13)), fn, *map(normal, (1, 2, 8)))
+
+
+def test_a_sorting_search_refuses_more_elements_than_int32_can_rank():
+    program = export_program(lambda x: jnp.searchsorted(x, x, method="sort"), "n")(normal(3))
+    assert len(program.cases) == 1
+    assert program.accepts(jax.ShapeDtypeStruct((2**30 - 1,), np.float32))
+    assert not program.accepts(jax.ShapeDtypeStruct((2**30,), np.float32))
 
 
 @pytest.mark.parametrize("name", ["index", "scan", "wrap", "reflect", "steps", "interp"])
