@@ -52,7 +52,7 @@ def row(entry):
     started = time.process_time()
     program = entry.export(fn)
     seconds = time.process_time() - started
-    ours = verdict(lambda: program, entry, expected) + ", with bounds" * bool(entry.bounds)
+    ours = verdict(lambda: program, entry, expected)
     cells = [entry.library, entry.name, plain, ours, len(program.cases), f"{seconds:.1f}"]
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -13,10 +13,7 @@ DEFAULT_EXAMPLE = {"b": 2, "h": 64, "w": 64, "t": 8, "s": 6}
 
 @dataclasses.dataclass
 class Entry:
-    """A model and how to call it. A spec that begins with `int ` is for token ids.
-
-    Only a model whose own code needs a Python int has `bounds`.
-    """
+    """A model and how to call it. A spec that begins with `int ` is for token ids."""
 
     library: str
     name: str
@@ -24,7 +21,6 @@ class Entry:
     specs: tuple
     sizes: list = None
     example: dict = dataclasses.field(default_factory=dict)
-    bounds: tuple = ()
 
     @property
     def shapes(self):
@@ -44,8 +40,7 @@ class Entry:
         return arrays
 
     def export(self, fn):
-        exporter = shape_poly.export_program(fn, *self.shapes, constraints=self.bounds)
-        return exporter(*self.arguments({}))
+        return shape_poly.export_program(fn, *self.shapes)(*self.arguments({}))
 
     def unseen_sizes(self):
         return self.sizes or (IMAGES if "h" in self.specs[0] else SEQUENCES)
