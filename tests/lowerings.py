@@ -32,3 +32,11 @@ def exported_for(platform, fn, *args):
     """Return `fn` as JAX itself lowers it for `platform`, in an export that a CPU will call."""
     anywhere = [jax.export.DisabledSafetyCheck.platform()]
     return jax.export.export(jax.jit(fn), platforms=[platform], disabled_checks=anywhere)(*args)
+
+
+def jit_on_cpu(exported):
+    """Return a function that runs an accelerator's export on the CPU."""
+    # JAX 0.12 lowers a GPU's `cumsum` to a scan. Beyond 16 elements this pass makes of it a `map`
+    # with a call inside, on which the CPU's compiler aborts. Without the pass it is a loop.
+    options = {"xla_disable_hlo_passes": "associative-scan-rewriter"}
+    return jax.jit(exported.call, compiler_options=options)

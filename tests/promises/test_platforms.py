@@ -9,7 +9,7 @@ import pytest
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from tests.lowerings import PLATFORMS, exported_for
+from tests.lowerings import PLATFORMS, exported_for, jit_on_cpu
 from tests.promises.support import (
     assert_close,
     assert_same_means,
@@ -30,7 +30,7 @@ def test_accelerators_give_the_values_and_gradients_of_the_cpu(op, platform):
     on_cpu = jitted_with_gradients(op)
     exported = exported_for(platform, on_cpu, *draw_args(op))
     assert "custom_call" not in exported.mlir_module()
-    elsewhere = jax.jit(exported.call)
+    elsewhere = jit_on_cpu(exported)
     for args in [draw_args(op), *([masked_args(op)] if op.mask else [])]:
         calls = [args] if op.same_draws_everywhere else with_many_keys(op, args)
         compare = assert_close if op.same_draws_everywhere else assert_same_means

@@ -11,7 +11,7 @@ from jax.experimental import checkify
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxdist import multinomial
-from tests.lowerings import exported_for
+from tests.lowerings import exported_for, jit_on_cpu
 from tests.sampling.support import SIGNIFICANCE, key, p_value
 
 DTYPES = [jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64]
@@ -342,14 +342,11 @@ def traced_pairs(weights):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize(("size", "draws"), [(4099, 3), (2000, 700)], ids=["folded", "searched"])
 def test_a_key_gives_the_same_draws_with_replacement_on_every_platform(platform, size, draws):
-    if draws == 700 and jax.__version_info__ >= (0, 12):
-        pytest.skip("XLA's CPU compiler aborts on this program of an accelerator, in JAX 0.12.2")
-
     def draw(logits):
         return multinomial(key(), logits, draws, from_logits=True)
 
     logits = np.random.default_rng(0).normal(0, 3, (4, size)).astype(np.float32)
-    elsewhere = exported_for(platform, draw, logits).call(logits)
+    elsewhere = jit_on_cpu(exported_for(platform, draw, logits))(logits)
     assert np.mean(elsewhere != draw(logits)) < 1e-3  # rounding can move a draw at a boundary
 
 
