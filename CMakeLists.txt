@@ -19,6 +19,7 @@ function(add_kernels name lanes)
   set(target kernels_${name})
   add_library(${target} MODULE ${SOURCES})
   set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON  # XLA's header takes longer to compile than most kernels
     SUFFIX .so CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(${target} SYSTEM PRIVATE "${JAXLIB}/include")
   target_compile_definitions(${target} PRIVATE JAXDIST_LANES=${lanes})

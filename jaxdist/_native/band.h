@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace jaxdist {
@@ -22,6 +23,13 @@ struct Taps {
 
   const Tap<Weight>* begin() const { return first; }
   const Tap<Weight>* end() const { return stop; }
+
+  // Linear interpolation has two taps, for which a loop would cost as much as the sums.
+  template <typename Visit>
+  [[gnu::always_inline]] void ForEach(Visit visit) const {
+    if (stop - first == 2) return visit(first[0]), visit(first[1]);
+    for (const Tap<Weight> tap : *this) visit(tap);
+  }
 };
 
 struct Range {
@@ -65,9 +73,28 @@ class Band {
     for_each_tap([&](int64_t output, Tap<Weight> tap) { taps_[offsets_[output + 1]++] = tap; });
   }
 
-  Taps<Weight> operator[](int64_t output) const {
-    return {taps_.data() + offsets_[output], taps_.data() + offsets_[output + 1]};
+  // A loop that stores pixels can keep this in registers, but not the band's own members.
+  struct Rows {
+    const Tap<Weight>* taps;
+    const int64_t* offsets;
+
+    Taps<Weight> operator[](int64_t i) const { return {taps + offsets[i], taps + offsets[i + 1]}; }
+  };
+
+  Rows View() const { return {taps_.data(), offsets_.data()}; }
+  Taps<Weight> operator[](int64_t output) const { return View()[output]; }
+
+  // Numbers the inputs anew, counting only those that a tap reads. `Source` gives the old number.
+  void SkipUnusedInputs() {
+    std::vector<int32_t> numbers(Reach({0, static_cast<int64_t>(offsets_.size()) - 2}).stop);
+    for (const auto tap : taps_) numbers[tap.input] = 1;
+    for (size_t input = 0; input < numbers.size(); ++input) {
+      if (std::exchange(numbers[input], sources_.size())) sources_.push_back(input);
+    }
+    for (auto& tap : taps_) tap.input = numbers[tap.input];
   }
+
+  int64_t Source(int64_t input) const { return sources_[input]; }
 
   // Returns the inputs that these outputs read: an empty range if there are none.
   Range Reach(Range outputs) const {
@@ -84,6 +111,7 @@ class Band {
  private:
   std::vector<int64_t> offsets_;
   std::vector<Tap<Weight>> taps_;
+  std::vector<int32_t> sources_;
 };
 
 }  // namespace jaxdist

@@ -1,12 +1,12 @@
 // Linear sampling of images, (H, W, C), at points, (N, 2), and its gradients in both.
 //
-// The taps of a run of points are worked out a vector at a time. Their pixels are then read a point
-// at a time, with the channels as the vector. Nothing but those offsets indexes an image.
+// Points are taken in runs of a few hundred. For a run, grid_taps.h works out which block of 2 × 2
+// pixels each point reads, and keeps it inside the image. Nothing else indexes an image.
 
 #include <cfloat>
-#include <type_traits>
 #include <utility>
 
+#include "channels.h"
 #include "grid_taps.h"
 #include "kernel.h"
 #include "vectors.h"
@@ -16,58 +16,12 @@ namespace {
 
 using Input = ffi::Buffer<ffi::F32>;
 using Output = ffi::ResultBuffer<ffi::F32>;
-template <int kValue>
-using Constant = std::integral_constant<int, kValue>;
 
-constexpr int kRun = Corners<false>::kMostPoints;
-constexpr int64_t kValuesInATask = 1 << 15;
+using ForSamples = Blocks<NanWeight::kNan>;
+using ForImageGradient = Blocks<NanWeight::kZero>;
+using ForPointsGradient = Blocks<NanWeight::kZero, true>;
 
-// Calls `fn` with the number of channels, as a constant if they are few.
-template <typename Function>
-void WithChannels(int channels, const Function& fn) {
-  if (channels == 1) return fn(Constant<1>{});
-  if (channels == 2) return fn(Constant<2>{});
-  if (channels == 3) return fn(Constant<3>{});
-  if (channels == 4) return fn(Constant<4>{});
-  fn(channels);
-}
-
-// Calls `fn(width, first)` for groups of channels that each fit a vector.
-template <typename Function>
-[[gnu::always_inline]] inline void ForEachGroup(int channels, const Function& fn) {
-  int first = 0;
-  for (; first + kLanes <= channels; first += kLanes) fn(Constant<kLanes>{}, first);
-  for (; first + 4 <= channels; first += 4) fn(Constant<4>{}, first);
-  if (channels - first == 3) fn(Constant<3>{}, first);
-  if (channels - first == 2) fn(Constant<2>{}, first);
-  if (channels - first == 1) fn(Constant<1>{}, first);
-}
-
-// These touch exactly `kWidth` floats.
-template <int kWidth>
-inline auto LoadGroup(Constant<kWidth>, const float* from) {
-  if constexpr (kWidth >= 4) {
-    return Load<std::conditional_t<kWidth == 4, Floats4, Floats>>(from);
-  } else if constexpr (kWidth == 1) {
-    return *from;
-  } else {
-    using Doubles2 = double __attribute__((vector_size(16)));
-    auto group = BitCast<Floats4>(Doubles2{Load<double>(from), 0});
-    if constexpr (kWidth == 3) group[2] = from[2];
-    return group;
-  }
-}
-
-template <int kWidth, typename Group>
-inline void StoreGroup(Constant<kWidth>, float* to, Group group) {
-  if constexpr (kWidth == 2 || kWidth == 3) {
-    using Doubles2 = double __attribute__((vector_size(16)));
-    Store(to, BitCast<Doubles2>(group)[0]);
-    if constexpr (kWidth == 3) to[2] = group[2];
-  } else {
-    Store(to, group);
-  }
-}
+constexpr int64_t kValuesInATask = 1 << 16;
 
 // The mask hides NaN and infinity under a weight of zero. It is used only where there are any.
 template <bool kMasked, typename Group>
@@ -76,47 +30,90 @@ inline Group Product(Group weight, Group value) {
 }
 
 bool AllFinite(const float* values, int64_t count) {
-  int32_t any_not = 0;
-  for (int64_t i = 0; i < count; ++i) any_not |= !(std::abs(values[i]) <= FLT_MAX);
-  return !any_not;
+  Ints largest{};  // magnitudes order as their bits do, with NaN above infinity
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    largest = Max(largest, BitCast<Ints>(Abs(Load<Floats>(values + i))));
+  }
+  return !AnyLane(largest > BitCast<int32_t>(FLT_MAX)) &&
+         std::all_of(values + i, values + count, [](float x) { return std::isfinite(x); });
 }
 
-template <size_t... kLane>
-inline Floats Gather(const float* image, const int32_t* offsets, std::index_sequence<kLane...>) {
-  return Floats{image[offsets[kLane]]...};
+// Returns the left and the right pixels of one row of a vector of blocks, for a single channel.
+template <int... kPair>
+inline EvenAndOdd GatherPairs(const float* row, const int32_t* offsets,
+                              std::integer_sequence<int, kPair...>) {
+  using Pairs = double __attribute__((vector_size(4 * kLanes)));
+  return Unzip(BitCast<Floats>(Pairs{Load<double>(row + offsets[kPair])...}),
+               BitCast<Floats>(Pairs{Load<double>(row + offsets[kLanes / 2 + kPair])...}));
 }
 
-inline Floats Gather(const float* image, const int32_t* offsets) {
-  return Gather(image, offsets, std::make_index_sequence<kLanes>{});
+inline EvenAndOdd GatherPairs(const float* row, const int32_t* offsets) {
+  return GatherPairs(row, offsets, std::make_integer_sequence<int, kLanes / 2>{});
 }
 
 // One point's entries of the tables. As a copy they stay in registers while pixels are stored.
 struct Point {
   int64_t offset[4];
-  float weight[4], nan_or_zero;
+  float weight[4];
 
   template <typename Tables>
-  Point(const Tables& at, int i) : nan_or_zero(at.nan_or_zero[i]) {
-    for (int k = 0; k < 4; ++k) offset[k] = at.offset[k][i], weight[k] = at.weight[k][i];
+  Point(const Tables& at, int i) {
+    for (int k = 0; k < 4; ++k) {
+      offset[k] = at.offset[i] + at.corner_offset[k];
+      weight[k] = at.weight[k][i];
+    }
   }
 };
 
+// The next two are faster forms of `SampleRun`, for an image that is at least two pixels wide. They
+// leave the last few points, and return how many they sampled.
+inline int SampleOneChannel(const float* image, const ForSamples& at, const NextRun ahead,
+                            float* result) {
+  const float* below = image + at.corner_offset[2];
+  int i = 0;
+  for (const int count = at.count; i + kLanes <= count; i += kLanes) {  // the points are the vector
+    ahead.Vector(i);
+    const auto weight = [&](int corner) { return Load<Floats>(at.weight[corner] + i); };
+    const auto [a, b] = GatherPairs(image, at.offset + i);
+    const auto [c, d] = GatherPairs(below, at.offset + i);
+    Store(result + i, (Floats{} + weight(0) * a + weight(1) * b) + (weight(2) * c + weight(3) * d));
+  }
+  return i;
+}
+
+inline int SampleThreeChannels(const float* image, const ForSamples& at, const NextRun ahead,
+                               float* result) {
+  const int64_t below = at.corner_offset[2];
+  const int count = at.count;
+  for (int i = 0; i < count - 1; ++i) {
+    ahead.Point(i, 3);
+    // The two pixels of a row are six floats: the first four, and the last four.
+    const float* block = image + at.offset[i];
+    const auto term = [&](int k, int64_t from) {
+      return at.weight[k][i] * Load<Floats4>(block + from);
+    };
+    const Floats4 right = Floats4{} + term(1, 2) + term(3, below + 2);
+    const Floats4 sum = term(0, 0) + (term(2, below) + Shuffle<1, 2, 3, 3>(right, right));
+    Store(result + 3 * i, sum);  // the next point overwrites the fourth lane
+  }
+  return count - 1;
+}
+
 template <bool kMasked, typename Channels>
-[[gnu::noinline]] void SampleRun(const float* image, const Corners<false>& at, int count,
+[[gnu::noinline]] void SampleRun(const float* image, const ForSamples& at, const NextRun ahead,
                                  Channels channels, float* __restrict result) {
   int i = 0;
-  for (; channels == 1 && i + kLanes <= count; i += kLanes) {  // here the points are the vector
-    Floats sum = Load<Floats>(at.nan_or_zero + i);
-    for (int k = 0; k < 4; ++k) {
-      sum += Product<kMasked>(Load<Floats>(at.weight[k] + i), Gather(image, at.offset[k] + i));
-    }
-    Store(result + i, sum);
+  if (!kMasked && at.corner_offset[1] != 0) {
+    if (channels == 1) i = SampleOneChannel(image, at, ahead, result);
+    if (channels == 3) i = SampleThreeChannels(image, at, ahead, result);
   }
-  for (; i < count; ++i) {
+  for (const int count = at.count; i < count; ++i) {
+    ahead.Point(i, channels);
     const Point point(at, i);
     ForEachGroup(channels, [&](auto width, int first) {
       using Group = decltype(LoadGroup(width, image));
-      Group sum = Broadcast<Group>(point.nan_or_zero);
+      Group sum{};
       for (int k = 0; k < 4; ++k) {
         const Group pixel = LoadGroup(width, image + point.offset[k] + first);
         sum += Product<kMasked>(Broadcast<Group>(point.weight[k]), pixel);
@@ -128,19 +125,21 @@ template <bool kMasked, typename Channels>
 
 // Restores what arithmetic loses at whole indices: the sign of zero, and subnormal numbers.
 template <typename Channels>
-void CopyWholePixels(const float* image, const Corners<false>& at, int count, Channels channels,
-                     float* result) {
-  for (int i = 0; i < count; ++i) {
-    if (at.weight[0][i] == 1 && at.weight[1][i] == 0 && at.weight[2][i] == 0) {
-      std::memcpy(result + int64_t{i} * channels, image + at.offset[0][i], 4 * size_t(channels));
-    }
+void CopyWholePixels(const float* image, const ForSamples& at, Channels channels, float* result) {
+  for (int i = 0; i < at.count; ++i) {
+    const Point point(at, i);
+    const float* whole = std::find(point.weight, point.weight + 4, 1.0f);
+    if (whole == point.weight + 4 || std::count(point.weight, point.weight + 4, 0.0f) < 3) continue;
+    std::copy_n(image + point.offset[whole - point.weight], channels,
+                result + int64_t{i} * channels);
   }
 }
 
 template <bool kMasked, typename Channels>
-[[gnu::noinline]] void SplatRun(const float* values, const Corners<false>& at, int count,
-                                Channels channels, float* image) {
-  for (int i = 0; i < count; ++i) {
+[[gnu::noinline]] void SplatRun(const float* values, const ForImageGradient& at,
+                                const NextRun ahead, Channels channels, float* image) {
+  for (int i = 0, count = at.count; i < count; ++i) {
+    ahead.Point(i, channels);
     const Point point(at, i);
     ForEachGroup(channels, [&](auto width, int first) {
       auto value = LoadGroup(width, values + int64_t{i} * channels + first);
@@ -191,16 +190,21 @@ float MaskedDot(const float* pixel, bool pixel_has_weight, const float* cotangen
 
 template <typename Channels>
 [[gnu::noinline]] void PointsGradientRun(const float* cotangent, const float* image,
-                                         const Corners<true>& at, int count, Channels channels,
-                                         float* __restrict result) {
+                                         const ForPointsGradient& at, const NextRun ahead,
+                                         Channels channels, float* __restrict result) {
   float dots[4][kRun];
+  const int count = at.count;
   int done = 0;
-  for (; channels == 1 && done + kLanes <= count; done += kLanes) {
-    for (int k = 0; k < 4; ++k) {
-      Store(dots[k] + done, Gather(image, at.offset[k] + done) * Load<Floats>(cotangent + done));
+  for (; channels == 1 && at.corner_offset[1] != 0 && done + kLanes <= count; done += kLanes) {
+    ahead.Vector(done);
+    for (int k : {0, 2}) {
+      const auto [left, right] = GatherPairs(image + at.corner_offset[k], at.offset + done);
+      Store(dots[k] + done, left * Load<Floats>(cotangent + done));
+      Store(dots[k + 1] + done, right * Load<Floats>(cotangent + done));
     }
   }
   for (int i = done; i < count; ++i) {
+    ahead.Point(i, channels);
     const Floats4 four = Dots(image, Point(at, i), cotangent + int64_t{i} * channels, channels);
     for (int k = 0; k < 4; ++k) dots[k][i] = four[k];
   }
@@ -217,7 +221,7 @@ template <typename Channels>
     if (std::isfinite(result[2 * i])) continue;  // then all four dots are finite
     const float weight = at.weight[0][i] + at.weight[1][i] + at.weight[2][i] + at.weight[3][i];
     for (int k = 0; k < 4; ++k) {
-      dots[k][i] = MaskedDot(image + at.offset[k][i], at.weight[k][i] != 0,
+      dots[k][i] = MaskedDot(image + at.offset[i] + at.corner_offset[k], at.weight[k][i] != 0,
                              cotangent + int64_t{i} * channels, weight != 0, channels);
     }
     weigh_dots(i);
@@ -230,86 +234,87 @@ Sampling SamplingOf(Dimensions image, int32_t padding, bool align_corners, bool 
 }
 
 // Returns an argument's part for this element of the result's batch. A part has `rank` axes.
-const float* PartOf(Input& argument, int rank, Dimensions result, int64_t element) {
+float* PartOf(const Input& argument, int rank, Dimensions result, int64_t element) {
   const Dimensions shape = argument.dimensions();
   int64_t size = 1;
   for (int axis = -rank; axis < 0; ++axis) size *= FromEnd(shape, axis);
   return argument.typed_data() + BatchIndex(element, result, shape, shape.size() - rank) * size;
 }
 
-// Calls `fn(element, first, count)` in parallel, for runs of the points of a result, (..., N, _).
-template <typename Function>
-ffi::Error ForEachRun(ffi::ThreadPool& pool, Dimensions result, int channels, const Function& fn) {
+// Calls `task(element, begin, end)` in parallel, for ranges of the points of a result, (..., N, _).
+template <typename Task>
+ffi::Error ForRangesOfPoints(ffi::ThreadPool& pool, Dimensions result, int channels,
+                             const Task& task) {
   const int64_t points = FromEnd(result, -2);
-  const int64_t in_a_task = kRun * CeilDivide(kValuesInATask / kRun, channels + 2);
+  const int64_t in_a_task = kRun * CeilDivide(kValuesInATask / kRun, channels + int64_t{2});
   const int64_t tasks_each = CeilDivide(points, in_a_task);
-  return ParallelFor(pool, BatchSize(result, 2) * tasks_each, [&](int64_t task) {
-    const int64_t begin = task % tasks_each * in_a_task, end = std::min(begin + in_a_task, points);
-    for (int64_t first = begin; first < end; first += kRun) {
-      fn(task / tasks_each, first, static_cast<int>(std::min<int64_t>(kRun, end - first)));
-    }
+  return ParallelFor(pool, BatchSize(result, 2) * tasks_each, [&](int64_t i) {
+    const int64_t begin = i % tasks_each * in_a_task;
+    task(i / tasks_each, begin, std::min(begin + in_a_task, points));
   });
 }
 
-ffi::Error Sample(ffi::ThreadPool pool, Input images, Input points, Output result, int32_t padding,
+ffi::Error Sample(ffi::ThreadPool pool, Input images, Input grids, Output result, int32_t padding,
                   bool align_corners, bool normalized) {
   const Sampling how = SamplingOf(images.dimensions(), padding, align_corners, normalized);
   const Dimensions shape = result->dimensions();
   PreferHugePages(result->typed_data(), result->size_bytes());
-  return ForEachRun(pool, shape, how.channels, [&](int64_t element, int64_t first, int count) {
-    const Corners<false> at(PartOf(points, 2, shape, element) + 2 * first, count, how);
+  const auto task = [&](int64_t element, int64_t begin, int64_t end) {
     const float* image = PartOf(images, 3, shape, element);
-    at.Prefetch(image, count, how);
-    float* to = result->typed_data() + (element * FromEnd(shape, -2) + first) * how.channels;
-    WithChannels(how.channels, [&](auto channels) {
-      SampleRun<false>(image, at, count, channels, to);
-      if (!AllFinite(to, int64_t{count} * channels))
-        SampleRun<true>(image, at, count, channels, to);
-      if (!normalized) CopyWholePixels(image, at, count, channels, to);
-    });
-  });
+    float* samples = PartOf(*result, 2, shape, element);
+    const auto run = [&](int64_t first, const ForSamples& at, NextRun ahead, auto channels) {
+      float* to = samples + first * channels;
+      SampleRun<false>(image, at, ahead, channels, to);
+      if (!AllFinite(to, int64_t{at.count} * channels)) {
+        SampleRun<true>(image, at, ahead, channels, to);
+      }
+      if (!normalized) CopyWholePixels(image, at, channels, to);
+    };
+    ForEachRun<ForSamples>(image, PartOf(grids, 2, shape, element), samples, begin, end, how, run);
+  };
+  return ForRangesOfPoints(pool, shape, how.channels, task);
 }
 
 // One task fills one image, so its sums have the order of the points whatever the threads.
-ffi::Error Splat(ffi::ThreadPool pool, Input values, Input points, Output result, int32_t padding,
+ffi::Error Splat(ffi::ThreadPool pool, Input batch, Input grids, Output result, int32_t padding,
                  bool align_corners, bool normalized) {
   const Dimensions shape = result->dimensions();
   const Sampling how = SamplingOf(shape, padding, align_corners, normalized);
-  const int64_t length = FromEnd(points.dimensions(), -2);
+  const int64_t length = FromEnd(grids.dimensions(), -2);
   PreferHugePages(result->typed_data(), result->size_bytes());
   return ParallelFor(pool, BatchSize(shape, 3), [&](int64_t element) {
-    float* image = result->typed_data() + element * how.ImageSize();
+    const float* values = PartOf(batch, 2, shape, element);
+    const float* points = PartOf(grids, 2, shape, element);
+    float* image = PartOf(*result, 3, shape, element);
+    const auto run = [&](int64_t first, const ForImageGradient& at, NextRun ahead, auto channels) {
+      const float* from = values + first * channels;
+      if (AllFinite(from, int64_t{at.count} * channels)) {
+        SplatRun<false>(from, at, ahead, channels, image);
+      } else {
+        SplatRun<true>(from, at, ahead, channels, image);
+      }
+    };
     std::fill_n(image, how.ImageSize(), 0.0f);
-    for (int64_t first = 0; first < length; first += kRun) {
-      const int count = std::min<int64_t>(kRun, length - first);
-      const Corners<false> at(PartOf(points, 2, shape, element) + 2 * first, count, how);
-      at.Prefetch(image, count, how);
-      const float* from = PartOf(values, 2, shape, element) + first * how.channels;
-      WithChannels(how.channels, [&](auto channels) {
-        if (AllFinite(from, int64_t{count} * channels)) {
-          SplatRun<false>(from, at, count, channels, image);
-        } else {
-          SplatRun<true>(from, at, count, channels, image);
-        }
-      });
-    }
+    ForEachRun<ForImageGradient>(image, points, values, 0, length, how, run);
   });
 }
 
-ffi::Error PointsGradient(ffi::ThreadPool pool, Input cotangents, Input images, Input points,
+ffi::Error PointsGradient(ffi::ThreadPool pool, Input cotangents, Input images, Input grids,
                           Output result, int32_t padding, bool align_corners, bool normalized) {
   const Sampling how = SamplingOf(images.dimensions(), padding, align_corners, normalized);
   const Dimensions shape = result->dimensions();
-  return ForEachRun(pool, shape, how.channels, [&](int64_t element, int64_t first, int count) {
-    const Corners<true> at(PartOf(points, 2, shape, element) + 2 * first, count, how);
-    const float* cotangent = PartOf(cotangents, 2, shape, element) + first * how.channels;
+  const auto task = [&](int64_t element, int64_t begin, int64_t end) {
     const float* image = PartOf(images, 3, shape, element);
-    at.Prefetch(image, count, how);
-    float* to = result->typed_data() + (element * FromEnd(shape, -2) + first) * 2;
-    WithChannels(how.channels, [&](auto channels) {
-      PointsGradientRun(cotangent, image, at, count, channels, to);
-    });
-  });
+    const float* points = PartOf(grids, 2, shape, element);
+    const float* cotangent = PartOf(cotangents, 2, shape, element);
+    float* gradient = PartOf(*result, 2, shape, element);
+    const auto run = [&](int64_t first, const ForPointsGradient& at, NextRun ahead, auto channels) {
+      float* to = gradient + 2 * first;
+      PointsGradientRun(cotangent + first * channels, image, at, ahead, channels, to);
+    };
+    ForEachRun<ForPointsGradient>(image, points, cotangent, begin, end, how, run);
+  };
+  return ForRangesOfPoints(pool, shape, how.channels, task);
 }
 
 auto TwoInputs() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Input>().Arg<Input>(); }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "channels.h"
 #include "vectors.h"
 
 namespace jaxdist {
@@ -20,99 +21,180 @@ struct Sampling {
   bool align_corners, normalized;
 
   int64_t ImageSize() const { return int64_t{height} * width * channels; }
+
+  // Returns how far a corner of a block lies from the first. An axis of one pixel repeats it.
+  int64_t CornerOffset(int corner) const {
+    return (corner / 2 && height > 1 ? width * channels : 0) +
+           (corner % 2 && width > 1 ? channels : 0);
+  }
 };
 
-// The pixel at or before a position, and the next one.
-struct AxisTaps {
-  Ints pixel[2];  // always inside the image
-  Floats weight[2], slope[2];
-  Ints is_nan;
-};
+// A NaN coordinate gives a NaN sample, but takes no part in the gradients.
+enum class NanWeight { kNan, kZero };
+
+inline constexpr int kRun = 256;  // the most points whose tables are worked out at once
 
 inline Floats Remainder(Floats x, float period) {
+  if (!AnyLane(Abs(x) >= period)) return x;
   for (int lane = 0; lane < kLanes; ++lane) {
     if (std::abs(x[lane]) >= period) x[lane] = std::fmod(x[lane], period);
   }
   return x;
 }
 
-[[gnu::always_inline]] inline AxisTaps TapsOnAxis(Floats x, int32_t size, const Sampling& how) {
-  const float n = size;
-  const Floats zero{}, last = Broadcast<Floats>(n - 1);
-  Floats rate = zero + 1;  // of the position, in the coordinate
-  if (how.normalized) {
-    if (how.padding == Padding::kReflection) x = Remainder(x, 4);
-    rate = Broadcast<Floats>((how.align_corners ? n - 1 : n) / 2);
-    if (size == 1 && how.align_corners) x = x == x ? zero : x;  // not infinity times a rate of 0
-    x = (x + 1) * rate - (how.align_corners ? 0.0f : 0.5f);
-  }
-  if (how.padding == Padding::kReflection) {
-    const float low = how.align_corners ? 0 : -1, high = 2 * (n - 1) - low;  // twice the mirrors
-    x = Remainder(x, std::max(high - low, 1.0f));
-    const Ints below = 2 * x < low;
-    x = below ? low - x : x;
-    const Ints above = 2 * x > high;
-    x = above ? high - x : x;
-    rate = below != above ? -rate : rate;
-  }
-  AxisTaps taps;
-  taps.is_nan = x != x;
-  if (how.padding != Padding::kZeros) {
-    rate = (x > 0) & (x < last) ? rate : zero;
-    x = Min(last, Max(zero, x));
-  }
-  x = Min(Max(x, zero - 2), last + 2);  // NaN becomes -2, where neither pixel has any weight
-  Ints before = Convert<Ints>(x);
-  before += Convert<Floats>(before) > x;  // true is -1
-  const Floats fraction = x - Convert<Floats>(before);
-  for (int k : {0, 1}) {
-    taps.pixel[k] = Min(Max(before + k, Ints{}), Broadcast<Ints>(size - 1));
-    const Ints inside = taps.pixel[k] == before + k;
-    taps.weight[k] = inside ? (k ? fraction : 1 - fraction) : zero;
-    taps.slope[k] = inside ? (k ? rate : -rate) : zero;
-  }
-  return taps;
-}
+// Where a run of points lies on one axis, relative to two neighbouring pixels that include all that
+// a point reads. Each step is a loop of its own: a CPU overlaps the trips of a short loop.
+template <NanWeight kNanWeight, bool kWithSlopes>
+struct Axis {
+  Ints first[kRun / kLanes];
+  Floats position[kRun / kLanes];  // the coordinates, until `Locate` counts them from `first`
+  Floats rate[kRun / kLanes];      // the derivative of the position in the coordinate
+  bool has_two_pixels;
 
-// The corners of a run of points, by rows. The tables are filled up to a whole vector.
-template <bool kWithSlopes>
-struct Corners {
-  static constexpr int kMostPoints = 128;
+  void Locate(int vectors, int32_t size, const Sampling how) {
+    const float n = size, scale = how.normalized ? (how.align_corners ? n - 1 : n) / 2 : 1;
+    const Floats zero{}, last = Broadcast<Floats>(n - 1), last_first = Max(last - 1, zero);
+    const auto for_each = [&](auto step) {
+      for (int v = 0; v < vectors; ++v) step(position[v], v);
+    };
+    has_two_pixels = size > 1;
+    if (kWithSlopes) std::fill_n(rate, vectors, Broadcast<Floats>(scale));
+    if (how.normalized) {
+      if (how.padding == Padding::kReflection)
+        for_each([](Floats& x, int) { x = Remainder(x, 4); });
+      if (scale == 0) for_each([=](Floats& x, int) { x = x == x ? zero : x; });  // even infinity
+      const float shift = how.align_corners ? 0 : 0.5f;
+      for_each([=](Floats& x, int) { x = (x + 1) * scale - shift; });
+    }
+    if (how.padding == Padding::kReflection) {
+      const float low = how.align_corners ? 0 : -1, high = 2 * (n - 1) - low;  // twice the mirrors
+      for_each([&](Floats& x, int v) {
+        x = Remainder(x, std::max(high - low, 1.0f));
+        const Ints below = 2 * x < low;
+        x = below ? low - x : x;
+        const Ints above = 2 * x > high;
+        x = above ? high - x : x;
+        if (kWithSlopes) rate[v] = below != above ? -rate[v] : rate[v];
+      });
+    }
+    if (how.padding != Padding::kZeros) {
+      for_each([&](Floats& x, int v) {
+        if (kWithSlopes) rate[v] = ((x > 0) & (x < last)) ? rate[v] : zero;
+        x = Min(last, Max(zero, x));
+      });
+    }
+    for_each([&](Floats& x, int v) {
+      const Ints pixel = Convert<Ints>(Min(Max(x, zero), last_first));  // NaN becomes 0
+      x -= Convert<Floats>(pixel);
+      first[v] = pixel;
+    });
+  }
 
-  alignas(64) int32_t offset[4][kMostPoints];  // of the pixel's first channel in the image
-  alignas(64) float weight[4][kMostPoints];
-  alignas(64) float slope[kWithSlopes ? 2 : 1][4][kMostPoints];  // of the weight, in x and in y
-  alignas(64) float nan_or_zero[kMostPoints];
+  Floats Weight(int v, int pixel) const {
+    if (pixel == 1 && !has_two_pixels) return Floats{};
+    const Floats t = position[v], tent = pixel == 0 ? 1 - Abs(t) : Min(t, 2 - t);
+    return kNanWeight == NanWeight::kNan ? Max(Floats{}, tent) : Max(tent, Floats{});
+  }
 
-  Corners(const float* points, int count, const Sampling how) {
-    alignas(64) float xs[kMostPoints], ys[kMostPoints];
-    for (int i = 0; i < count; ++i) xs[i] = points[2 * i], ys[i] = points[2 * i + 1];
-    for (int i = count; i % kLanes; ++i) xs[i] = ys[i] = 0;
-    for (int i = 0; i < count; i += kLanes) {
-      const AxisTaps x = TapsOnAxis(Load<Floats>(xs + i), how.width, how);
-      const AxisTaps y = TapsOnAxis(Load<Floats>(ys + i), how.height, how);
-      Store(nan_or_zero + i, x.is_nan | y.is_nan ? Broadcast<Floats>(NAN) : Floats{});
+  Floats Slope(int v, int pixel) const {
+    if (pixel == 1 && !has_two_pixels) return Floats{};
+    const Floats t = position[v], centre = Broadcast<Floats>(static_cast<float>(pixel));
+    return ((t >= centre - 1) & (t < centre + 1)) ? (t < centre ? rate[v] : -rate[v]) : Floats{};
+  }
+};
+
+// For each of a run of points, a block of 2 × 2 pixels that lies inside the image, and the weights
+// of its corners, by rows. The tables are filled up to a whole vector.
+template <NanWeight kNanWeight, bool kWithSlopes = false>
+struct Blocks {
+  alignas(64) int32_t offset[kRun] = {};  // of the first corner's first channel in the image
+  alignas(64) float weight[4][kRun];
+  alignas(64) float slope[kWithSlopes ? 2 : 1][4][kRun];  // of the weight, in x and in y
+  int64_t corner_offset[4];
+  int count;
+
+  void Fill(const float* points, int points_in_run, const Sampling how) {
+    count = points_in_run;
+    for (int k = 0; k < 4; ++k) corner_offset[k] = how.CornerOffset(k);
+    const int vectors = (count + kLanes - 1) / kLanes;
+    float padded[2 * kRun];
+    if (count % kLanes) {
+      std::fill(std::copy_n(points, 2 * count, padded), padded + 2 * kLanes * vectors, 0.0f);
+      points = padded;
+    }
+    Axis<kNanWeight, kWithSlopes> x, y;
+    for (int v = 0; v < vectors; ++v, points += 2 * kLanes) {
+      const auto [xs, ys] = Unzip(Load<Floats>(points), Load<Floats>(points + kLanes));
+      x.position[v] = xs;
+      y.position[v] = ys;
+    }
+    x.Locate(vectors, how.width, how);
+    y.Locate(vectors, how.height, how);
+    for (int v = 0, i = 0; v < vectors; ++v, i += kLanes) {
+      const Floats across[] = {x.Weight(v, 0), x.Weight(v, 1)};
+      const Floats down[] = {y.Weight(v, 0), y.Weight(v, 1)};
+      Store(offset + i, y.first[v] * (how.width * how.channels) + x.first[v] * how.channels);
       for (int corner = 0; corner < 4; ++corner) {
         const int row = corner / 2, column = corner % 2;
-        Store(offset[corner] + i,
-              y.pixel[row] * (how.width * how.channels) + x.pixel[column] * how.channels);
-        Store(weight[corner] + i, y.weight[row] * x.weight[column]);
+        Store(weight[corner] + i, down[row] * across[column]);
         if constexpr (kWithSlopes) {
-          Store(slope[0][corner] + i, y.weight[row] * x.slope[column]);
-          Store(slope[1][corner] + i, y.slope[row] * x.weight[column]);
+          Store(slope[0][corner] + i, down[row] * x.Slope(v, column));
+          Store(slope[1][corner] + i, y.Slope(v, row) * across[column]);
         }
       }
     }
   }
+};
 
-  // A rotated grid crosses the rows, which the CPU's own prefetcher does not follow.
-  void Prefetch(const float* image, int count, const Sampling& how) const {
-    constexpr int64_t kStaysInCache = 1 << 15;
-    for (int i = 0; how.ImageSize() > kStaysInCache && i < count; ++i) {
-      __builtin_prefetch(image + offset[0][i]);
-      __builtin_prefetch(image + offset[3][i]);
-    }
+// Brings into the cache, while one run is worked on, what the next will need. A rotated grid
+// crosses the rows, which the CPU's own prefetcher does not follow. GCC drops a call that does
+// nothing but prefetch, unless it is inlined.
+struct NextRun {
+  const float* image;
+  const int32_t* offset;  // of the next run's blocks
+  int64_t block_end;      // from a block's first value to its last
+  const float* points;    // of the run after the next, whose tables are filled then
+  const float* values;    // the next run's samples, or their cotangents
+  bool image_is_large;
+
+  [[gnu::always_inline]] void Pixels(int i) const {
+    Prefetch(image, offset[i]);
+    Prefetch(image, offset[i] + block_end);
+  }
+
+  [[gnu::always_inline]] void Point(int i, int channels) const {
+    Pixels(i);
+    Prefetch(points, 2 * i);
+    Prefetch(values, int64_t{i} * channels);
+  }
+
+  // The same for a vector of points with one channel, where a request costs as much as a sample.
+  [[gnu::always_inline]] void Vector(int i) const {
+    Point(i, 1);
+    for (int lane = 1; image_is_large && lane < kLanes; ++lane) Pixels(i + lane);
   }
 };
+
+// Calls `fn(first, blocks, next_run, channels)` for runs of the points from `begin` to `end`.
+template <typename Tables, typename Function>
+void ForEachRun(const float* image, const float* points, const float* values, int64_t begin,
+                int64_t end, const Sampling& how, const Function& fn) {
+  constexpr int64_t kStaysInCache = 1 << 15;  // values of an image
+  const auto fill = [&](Tables& tables, int64_t first) {
+    if (first < end) tables.Fill(points + 2 * first, std::min<int64_t>(kRun, end - first), how);
+  };
+  Tables both[2], *current = both, *next = both + 1;
+  fill(*current, begin);
+  for (int64_t first = begin; first < end; first += kRun, std::swap(current, next)) {
+    fill(*next, first + kRun);
+    const NextRun ahead{image,
+                        next->offset,
+                        how.CornerOffset(3) + how.channels - 1,
+                        points + 2 * std::min(first + 2 * kRun, end),
+                        values + how.channels * std::min(first + kRun, end),
+                        how.ImageSize() > kStaysInCache};
+    WithChannels(how.channels, [&](auto channels) { fn(first, *current, ahead, channels); });
+  }
+}
 
 }  // namespace jaxdist

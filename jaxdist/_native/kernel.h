@@ -50,8 +50,13 @@ inline int64_t BatchIndex(int64_t element, Dimensions result, Dimensions argumen
   return index;
 }
 
-// Calls `task(i)` for each i below `count`, on XLA's threads and on this one. For results that do
-// not depend on the threads, cut the work by its sizes alone, and let each task own its outputs.
+// Returns enough tasks to even out the threads' loads.
+inline int64_t TasksWanted(ffi::ThreadPool& pool) {
+  return 6 * std::max<int64_t>(pool.num_threads(), 1);
+}
+
+// Calls `task(i)` for each i below `count`, on XLA's threads and on this one. Results must not
+// depend on the threads, so each output is the work of one task, done alike in any task.
 template <typename Task>
 ffi::Error ParallelFor(ffi::ThreadPool& pool, int64_t count, const Task& task) {
   struct Progress {

@@ -55,13 +55,6 @@ inline double Sum(const float* row, int64_t size, Term term) {
   return total;
 }
 
-inline bool AnyLane(Ints mask) {
-  uint64_t words[kLanes / 2], any = 0;
-  Store(words, mask);
-  for (const uint64_t word : words) any |= word;
-  return any;
-}
-
 // Returns the largest logit, or NaN if there is a NaN.
 inline float Peak(const float* row, int64_t size) {
   Floats peaks[kWays];
@@ -91,11 +84,13 @@ inline Floats ExpOfNegative(Floats x) {
   return x >= -87.f ? scaled : Floats{};
 }
 
-// Calls `task(first, last)` for ranges of rows that are long enough to be worth a thread.
+// Calls `task(first, last)` for ranges of rows that are long enough to be worth a thread. Long rows
+// come in ranges too, so that one can be prefetched during the one before.
 template <typename Task>
 ffi::Error ForRangesOfRows(ffi::ThreadPool& pool, int64_t rows, int64_t row_size,
                            const Task& task) {
-  const int64_t per_task = CeilDivide(1 << 16, std::max<int64_t>(row_size, 1));
+  const int64_t per_task =
+      std::max(CeilDivide(1 << 14, std::max<int64_t>(row_size, 1)), rows / TasksWanted(pool));
   return ParallelFor(pool, CeilDivide(rows, per_task),
                      [&](int64_t i) { task(i * per_task, std::min((i + 1) * per_task, rows)); });
 }

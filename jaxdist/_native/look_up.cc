@@ -7,30 +7,58 @@
 namespace jaxdist {
 namespace {
 
-// One matrix of an array, which is its last two axes. A single row stands for all.
+// Walks the rows of one matrix of an array, which is its last two axes. A single row stands for
+// all.
 template <typename T>
 struct Matrix {
   Matrix(T* data, Dimensions own, Dimensions result, int64_t number)
-      : first(data + BatchIndex(number, result, own, own.size() - 2) * FromEnd(own, -2) *
-                         FromEnd(own, -1)),
+      : row(data +
+            BatchIndex(number, result, own, own.size() - 2) * FromEnd(own, -2) * FromEnd(own, -1)),
         step(FromEnd(own, -2) == 1 ? 0 : FromEnd(own, -1)) {}
 
-  T* operator[](int64_t row) const { return first + row * step; }
+  void Next(int rows = 1) { row += rows * step; }
 
-  T* first;
+  T* row;
   int64_t step;
 };
 
-// Calls `visit(row, column)` for each element of a matrix of this shape.
+// Calls `visit` with the number of lookups in a row: a constant if it is 1, as for `log_prob`.
 template <typename Visit>
-void ForEachElement(Dimensions shape, Visit visit) {
-  const int64_t height = FromEnd(shape, -2), width = FromEnd(shape, -1);
-  if (width == 1) {  // as for `log_prob`, which a loop of one trip would slow
-    for (int64_t y = 0; y < height; ++y) visit(y, 0);
-    return;
+void WithWidth(Dimensions shape, Visit visit) {
+  const int64_t width = FromEnd(shape, -1);
+  width == 1 ? visit(std::integral_constant<int64_t, 1>{}) : visit(width);
+}
+
+// Looks up one class in each of a vector of rows.
+template <int... kLane>
+inline Floats LookUpVector(Matrix<float> rows, int32_t size, Ints wanted,
+                           std::integer_sequence<int, kLane...>) {
+  const Ints inside = (wanted >= 0) & (wanted < size);
+  uint32_t index[kLanes];
+  Store(index, wanted & inside);
+  const Floats logits{rows.row[kLane * rows.step + index[kLane]]...};
+  return inside ? logits : Broadcast<Floats>(-kInfinity);
+}
+
+template <typename Width>
+[[gnu::noinline]] void LookUpMatrix(Matrix<float> rows, uint64_t size, Matrix<int32_t> classes,
+                                    Matrix<float> peak, Matrix<float> log_total, int64_t height,
+                                    Width width, float* to) {
+  const float* end = to + height * width;
+  if (width == 1 && classes.step == 1 && peak.step == 1 && log_total.step == 1 &&
+      size <= INT32_MAX) {
+    for (; end - to >= kLanes; to += kLanes, rows.Next(kLanes), classes.Next(kLanes),
+                               peak.Next(kLanes), log_total.Next(kLanes)) {
+      const Floats logits = LookUpVector(rows, size, Load<Ints>(classes.row), EachLane{});
+      Store(to, (logits - Load<Floats>(peak.row)) - Load<Floats>(log_total.row));
+    }
   }
-  for (int64_t y = 0; y < height; ++y) {
-    for (int64_t x = 0; x < width; ++x) visit(y, x);
+  for (; to != end; rows.Next(), classes.Next(), peak.Next(), log_total.Next()) {
+    for (int64_t x = 0; x < width; ++x) {
+      const uint64_t wanted = classes.row[x];  // a negative one wraps past the size
+      const float logit = wanted < size ? rows.row[wanted] : -kInfinity;
+      *to++ = (logit - *peak.row) - *log_total.row;
+    }
   }
 }
 
@@ -38,22 +66,28 @@ ffi::Error LookUp(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> logits, ffi::Buffe
                   ffi::Buffer<ffi::F32> peaks, ffi::Buffer<ffi::F32> log_totals,
                   ffi::ResultBuffer<ffi::F32> values) {
   const Dimensions shape = values->dimensions();
-  const uint64_t size = FromEnd(logits.dimensions(), -1);
-  const int64_t work = 4 * FromEnd(shape, -2) * FromEnd(shape, -1);  // a lookup is slow
+  const int64_t size = FromEnd(logits.dimensions(), -1), height = FromEnd(shape, -2);
+  const int64_t work = 4 * height * FromEnd(shape, -1);  // a lookup is slow
   return ForRangesOfRows(pool, BatchSize(shape, 2), work, [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
       const auto of = [&](const auto& x) {
         return Matrix(x.typed_data(), x.dimensions(), shape, i);
       };
-      const auto rows = of(logits), peak = of(peaks), log_total = of(log_totals), to = of(*values);
-      const auto classes = of(index);
-      ForEachElement(shape, [=](int64_t y, int64_t x) {
-        const uint64_t wanted = classes[y][x];  // a negative one wraps past the size
-        const float logit = wanted < size ? rows[y][wanted] : -kInfinity;
-        to[y][x] = (logit - *peak[y]) - *log_total[y];
+      WithWidth(shape, [&](auto width) {
+        LookUpMatrix(of(logits), size, of(index), of(peaks), of(log_totals), height, width,
+                     of(*values).row);
       });
     }
   });
+}
+
+template <typename Width>
+[[gnu::noinline]] void PlaceMatrix(const float* from, Matrix<int32_t> classes, int64_t height,
+                                   Width width, int64_t last_class, Matrix<float> rows) {
+  for (const float* end = from + height * width; from != end; rows.Next(), classes.Next()) {
+    for (int64_t x = 0; x < width; ++x)
+      rows.row[std::clamp<int64_t>(classes.row[x], 0, last_class)] += *from++;
+  }
 }
 
 // An index outside the classes stands for the nearest. Any two values may add to one entry, so this
@@ -65,10 +99,8 @@ ffi::Error Place(ffi::Buffer<ffi::F32> values, ffi::Buffer<ffi::S32> index,
   std::fill_n(rows->typed_data(), rows->element_count(), 0.f);
   for (int64_t i = 0, count = BatchSize(shape, 2); i < count; ++i) {
     const auto of = [&](const auto& x) { return Matrix(x.typed_data(), x.dimensions(), shape, i); };
-    const auto from = of(values), to = of(*rows);
-    const auto classes = of(index);
-    ForEachElement(shape, [=](int64_t y, int64_t x) {
-      to[y][std::clamp<int64_t>(classes[y][x], 0, last_class)] += from[y][x];
+    WithWidth(shape, [&](auto width) {
+      PlaceMatrix(of(values).row, of(index), FromEnd(shape, -2), width, last_class, of(*rows));
     });
   }
   return ffi::Error::Success();

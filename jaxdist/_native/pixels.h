@@ -9,17 +9,13 @@
 
 #include "vectors.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 namespace jaxdist {
 
 template <typename Sum>
 using Sums = std::conditional_t<std::is_same_v<Sum, float>, Floats, Ints>;
 
 inline Ints LoadBytes(const uint8_t* from) {
-#if defined(__AVX2__) && JAXDIST_LANES == 8  // GCC would widen them one by one
+#if JAXDIST_AVX2  // GCC would widen them one by one
   return BitCast<Ints>(
       _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 #elif defined(__AVX512F__)
@@ -31,7 +27,7 @@ inline Ints LoadBytes(const uint8_t* from) {
 
 // Stores the lowest byte of each lane.
 inline void StoreBytes(uint8_t* to, Ints values) {
-#if defined(__AVX2__) && JAXDIST_LANES == 8
+#if JAXDIST_AVX2
   const __m256i low = _mm256_shuffle_epi8(BitCast<__m256i>(values), _mm256_set1_epi32(0x0C080400));
   const __m128i both =
       _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
@@ -70,7 +66,7 @@ struct Streamed {
 };
 
 inline void StorePixels(Streamed* to, Floats values) {
-#if defined(__AVX2__) && JAXDIST_LANES == 8
+#if JAXDIST_AVX2
   _mm256_stream_ps(&to->value, values);
 #elif defined(__AVX512F__)
   _mm512_stream_ps(&to->value, values);
@@ -100,22 +96,42 @@ void StoreFewPixels(Pixel* to, Vector values, int64_t count) {
   std::memcpy(to, padded, count * sizeof(Pixel));
 }
 
-// Ends a pass. Pillow rounds and clips to a byte after each.
-inline Floats Finish(Floats sums) { return sums; }
+inline constexpr int kFractionBits = 22;  // of Pillow's weights
 
-inline Ints Finish(Ints sums) {
-  constexpr int kFractionBits = 22;
-  return Min(Max((sums + (1 << (kFractionBits - 1))) >> kFractionBits, Ints{}),
-             Broadcast<Ints>(255));
+// Ends a pass. Pillow rounds and clips to a byte after each.
+template <typename Vector>
+inline Vector Finish(Vector sums) {
+  if constexpr (std::is_same_v<Vector, decltype(sums < sums)>) {  // they are integers
+    const Vector rounded = (sums + (1 << (kFractionBits - 1))) >> kFractionBits;
+    return Min(Max(rounded, Vector{}), Broadcast<Vector>(255));
+  } else {
+    return sums;
+  }
 }
 
-template <int... kIndices, typename Vector>
-inline Vector Shuffle(Vector a, Vector b) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, kIndices...);
-#else
-  return __builtin_shuffle(a, b, Ints{kIndices...});
+template <typename Pixel, typename Vector, int kVectors>
+[[gnu::always_inline]] inline void StoreFinished(Pixel* to, const Vector (&sums)[kVectors]) {
+#if JAXDIST_AVX2  // packing four vectors at once clips them too
+  if constexpr (std::is_same_v<Pixel, uint8_t> && kVectors % 4 == 0) {
+    const auto whole = [&](int v) {
+      if constexpr (std::is_same_v<Vector, Ints>) {
+        return BitCast<__m256i>(Finish(sums[v]));
+      } else {  // NaN becomes the lowest integer
+        return _mm256_cvtps_epi32(Min(Broadcast<Floats>(255.0f), sums[v]));
+      }
+    };
+#pragma GCC unroll 2
+    for (int v = 0; v < kVectors; v += 4) {
+      const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(whole(v), whole(v + 1)),
+                                                _mm256_packs_epi32(whole(v + 2), whole(v + 3)));
+      Store(to + v * kLanes,
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    }
+    return;
+  }
 #endif
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) StorePixels(to + v * kLanes, Finish(sums[v]));
 }
 
 template <int kSide, typename Vector, int... kLane>
@@ -131,7 +147,7 @@ template <int kSide = kLanes / 2, typename Vector>
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes; ++i) {
     if (i & kSide) continue;
-    SwapBlocks<kSide>(rows[i], rows[i | kSide], std::make_integer_sequence<int, kLanes>());
+    SwapBlocks<kSide>(rows[i], rows[i | kSide], EachLane{});
   }
   if constexpr (kSide > 1) Transpose<kSide / 2>(rows);
 }

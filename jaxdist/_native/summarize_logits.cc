@@ -20,7 +20,10 @@ ffi::Error SummarizeLogits(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> logits,
     for (int64_t r = first; r < last; ++r) {
       const float* row = logits.typed_data() + r * size;
       const float peak = Peak(row, size);
-      const auto weigh = [peak](int64_t, Floats x) { return ExpOfNegative(x - peak); };
+      const auto weigh = [=](int64_t i, Floats x) {
+        Prefetch(row, size + i);  // the next row
+        return ExpOfNegative(x - peak);
+      };
       const bool good = std::isfinite(peak);
       peaks->typed_data()[r] = peak;
       totals->typed_data()[r] = good ? Sum(row, size, weigh) : 0;

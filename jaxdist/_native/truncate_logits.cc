@@ -7,10 +7,6 @@
 
 #include "logits.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 namespace jaxdist {
 namespace {
 
@@ -29,9 +25,14 @@ float WithRank(int64_t rank) {
   return rank < 0 ? -magnitude : magnitude;
 }
 
-// `Pack` stores the chosen lanes side by side and returns their number. It may write a whole
-// vector. Packing repays its cost if it leaves one class in `kNarrowingFactor`.
-#if defined(__AVX2__) && JAXDIST_LANES == 8
+// `Packed` has the chosen lanes side by side, and anything after them. Packing repays its cost if
+// it leaves one class in `kNarrowingFactor`.
+struct Packed {
+  Floats lanes;
+  int count;
+};
+
+#if JAXDIST_AVX2
 constexpr int kNarrowingFactor = 3;
 
 // For each choice of lanes, their numbers, one in each byte.
@@ -45,23 +46,22 @@ constexpr auto kChosenLanes = [] {
   return table;
 }();
 
-int Pack(float* to, Floats x, Ints chosen) {
+Packed Pack(Floats x, Ints chosen) {
   const int choice = _mm256_movemask_ps(BitCast<__m256>(chosen));
   const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kChosenLanes[choice]));
-  Store(to, _mm256_permutevar8x32_ps(x, lanes));
-  return __builtin_popcount(choice);
+  return {_mm256_permutevar8x32_ps(x, lanes), __builtin_popcount(choice)};
 }
 #else
 constexpr int kNarrowingFactor = 32;
 
-int Pack(float* to, Floats x, Ints chosen) {
-  if (!AnyLane(chosen)) return 0;
-  int count = 0;
+Packed Pack(Floats x, Ints chosen) {
+  Packed packed{x, 0};
+  if (!AnyLane(chosen)) return packed;
   for (int lane = 0; lane < kLanes; ++lane) {  // writes each, and moves on only if it is chosen
-    to[count] = x[lane];
-    count -= chosen[lane];
+    packed.lanes[packed.count] = x[lane];
+    packed.count -= chosen[lane];
   }
-  return count;
+  return packed;
 }
 #endif
 
@@ -79,10 +79,13 @@ class Candidates {
 
   void Reset(const float* row, int64_t size) { logits_ = row, size_ = size, weighed_ = false; }
 
-  // Gives each class its weight in place of a count of 1, and returns the total.
-  double Weigh(float peak) {
+  // Gives each class its weight in place of a count of 1, and returns the total. This is the
+  // longest pass, so it calls `prefetch(i)` as it goes.
+  template <typename Fetch>
+  double Weigh(float peak, Fetch prefetch) {
     weighed_ = true;
-    return Sum(logits_, size_, [peak, weights = weights_.get()](int64_t i, Floats x) {
+    return Sum(logits_, size_, [=, weights = weights_.get()](int64_t i, Floats x) {
+      prefetch(i);
       const Floats weight = ExpOfNegative(x - peak);
       Store(weights + i, weight);
       return weight;
@@ -92,14 +95,14 @@ class Candidates {
   // Drops the classes outside [low, high), if the `count` that stay are few enough to repay that.
   bool Narrow(float low, float high, int64_t count) {
     if (count * kNarrowingFactor > size_) return false;
-    int64_t size = 0;
-    float *kept = kept_.get(), *weights = weighed_ ? weights_.get() : nullptr;
-    ForEachVector(logits_, 0, size_, [=, &size](int64_t i, int, Floats x) {
-      const Ints stays = (x >= low) & (x < high);
-      if (weights) Pack(weights + size, Load<Floats>(weights + i), stays);
-      size += Pack(kept + size, x, stays);
+    float* end = kept_.get();
+    Packed block[kWays];
+    ForEachVector(logits_, 0, size_, [&](int64_t, int way, Floats x) {
+      block[way] = Pack(x, (x >= low) & (x < high));
+      if (way < kWays - 1) return;  // stored at once, they would hold up the next loads
+      for (const Packed& packed : block) Store(end, packed.lanes), end += packed.count;
     });
-    logits_ = kept_.get(), size_ = size;
+    logits_ = kept_.get(), size_ = end - logits_;
     return true;
   }
 
@@ -123,7 +126,10 @@ class Candidates {
       } else {
         high = trial, from_high = amount;
       }
-      if (Narrow(low, high, from_low.count - from_high.count)) dropped_above = from_high;
+      if (Narrow(low, high, from_low.count - from_high.count)) {
+        dropped_above = from_high;
+        if (weighed_) Weigh(peak, [](int64_t) {});
+      }
     }
     return {low, wanted - from_high.value};
   }
@@ -186,7 +192,7 @@ void DropSpareTies(float* row, int64_t size, Cut cut, double share) {
 
 void TruncateRow(const float* row, float* result, int64_t size, int32_t top_k, float top_p,
                  float min_p, bool keep_ties, Candidates& candidates) {
-  const float peak = Peak(row, size);
+  const float peak = Peak(row, size), *next_row = row + size;
   const auto is_fraction = [](float x) { return x >= 0 && x <= 1; };
   if (!std::isfinite(peak) || top_k < 1 || !is_fraction(top_p) || !is_fraction(min_p)) {
     std::fill_n(result, size, kNan);
@@ -203,7 +209,10 @@ void TruncateRow(const float* row, float* result, int64_t size, int32_t top_k, f
   if (top_p < 1) {
     candidates.Reset(row, size);
     if (top_k < size) candidates.Narrow(cut.threshold, kInfinity, top_k);
-    const double total = candidates.Weigh(peak);
+    const double total = candidates.Weigh(peak, [=](int64_t i) __attribute__((always_inline)) {
+      Prefetch(next_row, i);
+      Prefetch(result, i);
+    });
     cut = candidates.Find(std::max(top_p * total, 0.5), peak);  // the mode weighs 1, and stays
   }
   const float least_gap = std::log(min_p);

@@ -11,7 +11,7 @@ from jaxdist._resize.passes import Pass, Plan, with_sizes
 from jaxdist._resize.taps import window
 
 DTYPES = (np.float32, np.uint8)
-FEWEST_LINES = 16  # along a single axis; fewer would leave lanes idle, and not repay the table
+FEWEST_LINES = 16  # along a single axis; fewer would not fill a vector, nor pay for the table
 _NO_TABLE = (np.zeros((1, 1, 0), np.int32), np.zeros((1, 1, 0), np.float32))
 
 
@@ -19,11 +19,11 @@ def accepts_resample(x: Any, plan: Plan, transposed: bool) -> bool:
     passes = plan.passes(transposed)
     if not (x.size and accepts_crop(source=plan.source, target=plan.target)):
         return False
-    if not all(one.is_constant and not one.copies for one in passes):
+    if not all(pass_.is_constant and not pass_.copies for pass_ in passes):
         return False
-    inner = max(passes, key=lambda one: one.axis)
-    if not transposed and 2 * inner.taps.width * inner.size < inner.columns:
-        return False  # the kernel sweeps whole rows, of which XLA's gather reads under half
+    inner = max(passes, key=lambda pass_: pass_.axis)
+    if _share_read(inner) < 1 / 16:
+        return False  # the kernel may sweep whole rows, where XLA's gather reads what it needs
     return len(passes) > 1 or x.size >= FEWEST_LINES * passes[0].columns
 
 
@@ -53,8 +53,8 @@ def crop_transposed(
 
 def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
     """Run one pass, or two along neighbouring axes, on `x` seen as a batch of images."""
-    *down, across = sorted(passes, key=lambda one: one.axis)
-    shape = with_sizes(x.shape, {one.axis: one.size for one in passes})
+    *down, across = sorted(passes, key=lambda pass_: pass_.axis)
+    shape = with_sizes(x.shape, {pass_.axis: pass_.size for pass_ in passes})
     channels = math.prod(x.shape[x.ndim + across.axis + 1 :])
     if down:
         images = x.reshape(-1, down[0].columns, across.columns, channels)
@@ -62,19 +62,26 @@ def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
     else:
         images = x.reshape(1, -1, across.columns, channels)
         height, tables = images.shape[1], (*_NO_TABLE, *_table(across))
+    # With such pixels, a pass across the width reads only those that it needs, so it goes first.
+    skips = _share_read(across) < 1 / 2 and channels in (3, 4) and x.dtype == np.float32
     return _call(
         images,
         tables,
         (len(images), height, across.size, channels),
         passes[-1].dtype,
-        down_first=passes[0] is not across,
+        down_first=passes[0] is not across and not skips,
         fixed_point=across.plan.fixed_point,
     ).reshape(shape)
 
 
-def _table(one: Pass) -> tuple[np.ndarray, np.ndarray]:
-    first, width, weigh = one.matrix()
-    weights = weigh(window(first, width))  # float32 holds those in fixed point exactly
+def _share_read(pass_: Pass) -> float:
+    """Return at most what share of its input a pass reads."""
+    return 1 if pass_.transposed else min(int(pass_.taps.width) * pass_.size / pass_.columns, 1)
+
+
+def _table(pass_: Pass) -> tuple[np.ndarray, np.ndarray]:
+    first, width, weigh = pass_.matrix()
+    weights = weigh(window(first, width))  # float32 holds fixed-point weights exactly
     return first.astype(np.int32)[None], weights.astype(np.float32)[None]
 
 

@@ -69,7 +69,13 @@ def lookups(logits, labels, cotangent):
 
 @pytest.mark.parametrize(
     ("batch", "size", "labels"),
-    [((9,), 1, (3, 9)), ((3, 1, 4), 70, (2, 1, 5, 4)), ((20, 1), 4201, (4000,)), ((9,), 5, (0, 9))],
+    [
+        ((9,), 1, (3, 9)),
+        ((35,), 40, (3, 35)),
+        ((3, 1, 4), 70, (2, 1, 5, 4)),
+        ((20, 1), 4201, (4000,)),
+        ((9,), 5, (0, 9)),
+    ],
 )
 @pytest.mark.parametrize("seed", range(12))
 def test_log_prob_of_many_labels_and_its_gradient(instruction_set, batch, size, labels, seed):

@@ -11,6 +11,10 @@ FAR = [np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 1e9, 1e-30, -1e-6,
 # (image, points, padding, aligned corners, units). The channels take each width of vector.
 CASES = [
     ((3, 5, 9, 1), 301, "zeros", False, "normalized"),
+    ((1, 190, 180, 1), 777, "border", False, "normalized"),
+    ((2, 1, 2, 1), 40, "zeros", False, "pixels"),
+    ((2, 3, 1, 1), 40, "reflection", False, "normalized"),
+    ((1, 1, 2, 3), 513, "zeros", True, "normalized"),
     ((2, 1, 1, 2), 17, "border", True, "normalized"),
     ((2, 9, 5, 3), 7001, "reflection", False, "normalized"),
     ((1, 2, 1, 3), 129, "zeros", False, "pixels"),
@@ -79,8 +83,10 @@ def test_random_shapes_match_xla(instruction_set):
         assert_agree(program(instruction_set, case)(*args), program(None, case)(*args))
 
 
-def test_whole_pixels_come_back_bit_for_bit(instruction_set):
-    image = np.float32([0.1, -0.0, 1e-39, np.inf, np.nan, -3e38]).reshape(2, 3, 1)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_whole_pixels_come_back_bit_for_bit(instruction_set, channels):
+    image = np.float32([0.1, -0.0, 1e-39, np.inf, np.nan, -1e-39]).reshape(2, 3, 1)
+    image = image.repeat(channels, -1)
     grid = np.stack(np.meshgrid(range(3), range(2)), axis=-1)
     sample = compiled_with(instruction_set, lambda x: grid_sample(x, grid, units="pixels"), image)
     assert np.asarray(sample(image)).tobytes() == image.tobytes()

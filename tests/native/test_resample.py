@@ -50,6 +50,14 @@ def test_resize_and_its_gradient(old, new, method):
     assert_every_set_matches_xla(with_gradient(fn), hostile(rng, old), hostile(rng, new))
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_pixels_that_are_skipped(channels):
+    image = hostile(np.random.default_rng(0), (2, 150, 190, channels))
+    assert_every_set_matches_xla(
+        partial(resize, shape=(2, 23, 31, channels), antialias=False), image
+    )
+
+
 def test_a_result_that_is_written_past_the_cache():
     image = hostile(np.random.default_rng(0), (500, 700, 3))
     assert_every_set_matches_xla(partial(resize, shape=(1000, 1416, 3)), image)
