@@ -24,6 +24,8 @@ def describe(value: object) -> str:
         return f"a traced {value.dtype} array of shape {value.shape}"
     if isinstance(value, jax.Array | np.ndarray) and value.ndim > 0:
         return f"a {value.dtype} array of shape {value.shape}"
+    if isinstance(value, jax.Array) and _is_real(value.dtype):
+        return str(value)
     return reprlib.repr(value)
 
 
@@ -53,21 +55,26 @@ def _convert(value: Any) -> jax.Array:
     if isinstance(value, int | float):
         with jax.transfer_guard_host_to_device("allow"):  # a setting, such as `top_p=0.9`
             return jnp.asarray(value)
-    if hasattr(value, "__array_interface__"):
-        value = np.asarray(value)  # Pillow images too
-    for leaf in jax.tree.leaves(value):
-        if isinstance(leaf, np.ndarray | np.generic):
-            _require_narrowable(np.asarray(leaf))
-    with jax.transfer_guard_host_to_device("allow"):  # or a default such as 1.0 would set it off
+    value = jax.tree.map(_checked_if_on_host, value)
+    with jax.transfer_guard_host_to_device("allow"):  # else a list would trip the transfer guard
         return jnp.asarray(value)
 
 
-def _require_narrowable(host: np.ndarray) -> None:
+def _checked_if_on_host(leaf: Any) -> Any:
+    """Return as a NumPy array what NumPy can read, such as a Pillow image or a PyTorch tensor."""
+    is_for_jax = isinstance(leaf, jax.Array) or hasattr(leaf, "__jax_array__")
+    is_for_numpy = hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
+    if is_for_jax or not (is_for_numpy or isinstance(leaf, range)):
+        return leaf
+    if np.ma.is_masked(leaf):
+        raise ValueError("its mask would be lost: call `filled` on it")
+    host = np.asarray(leaf)
     if host.dtype.kind in "iu" and host.size:
-        # Without x64, JAX would wrap a large int64 around without a word.
+        # Without x64, JAX would wrap a large int64 around silently.
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
         if limits.dtype != host.dtype and (host.min() < limits.min or host.max() > limits.max):
             raise OverflowError(f"its values do not fit {limits.dtype}: convert them to floats")
+    return host
 
 
 def as_key(function: str, key: object) -> jax.Array | np.ndarray:
@@ -109,6 +116,8 @@ def as_int(function: str, name: str, value: Any) -> int:
 
 def as_size(function: str, name: str, value: Any, minimum: int = 0) -> Dim:
     """Return an integer or a symbolic dimension that is at least `minimum`."""
+    if type(value) is int and value >= minimum:  # the rest would slow an eager call by a fifth
+        return value
     size = value if jax.export.is_symbolic_dim(value) else as_int(function, name, value)
     verdict = shape_poly.decide(size, ">=", minimum)
     if not verdict:
@@ -168,7 +177,7 @@ def as_choice(function: str, name: str, value: object, choices: Collection[str])
     )
 
 
-@functools.lru_cache(maxsize=256)  # it would take as long as the rest of an eager call
+@functools.lru_cache(maxsize=256)  # uncached, it takes as long as the rest of an eager call
 def broadcast_shape(function: str, **shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
     """Return the shape that the named shapes broadcast to."""
     try:
@@ -199,7 +208,7 @@ def known_true(flag: jax.Array) -> bool:
     if jax.transfer_guard_device_to_host.value in (None, "allow"):
         # NumPy reads the buffer in place, several times faster than `bool(flag)`.
         return bool(np.asarray(flag))
-    with jax.transfer_guard_device_to_host("allow"):  # this transfer is meant
+    with jax.transfer_guard_device_to_host("allow"):  # this transfer is deliberate
         return bool(np.asarray(flag))
 
 
@@ -213,7 +222,7 @@ def require_values(
     with (
         jax.ensure_compile_time_eval(),
         jax.numpy_dtype_promotion("standard"),
-        jax.transfer_guard("allow"),  # of the bounds and the verdict
+        jax.transfer_guard("allow"),  # the bounds go to the device, the result comes back
     ):
         if not np.all(holds(values)):
             raise ValueError(f"{function}: `{name}` is {describe(given)}. Pass values {wanted}.")

@@ -1,0 +1,49 @@
+"""Turning what users pass into arrays."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxdist import Categorical, average
+
+
+class Tensor:
+    """As one from PyTorch or pandas, it has `__array__` and no `__array_interface__`."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values, dtype)
+
+
+class Variable(Tensor):
+    """As one from Flax, it may hold a tracer."""
+
+    def __jax_array__(self):
+        return self.values
+
+
+@pytest.mark.parametrize(
+    "spell", [list, np.array, Tensor, lambda x: [Tensor(x)], lambda x: range(x[0], x[1] + 1)]
+)
+def test_integers_that_do_not_fit_are_refused_however_they_are_spelled(spell):
+    assert average(spell([3, 4])) == 3.5
+    with pytest.raises(TypeError, match="average: `a` must be an array of numbers"):
+        average(spell([2**33, 2**33 + 1]))
+
+
+def test_a_mask_is_not_dropped():
+    assert average(np.ma.array([1.0, 100.0])) == 50.5
+    with pytest.raises(TypeError, match="its mask would be lost"):
+        average(np.ma.array([1.0, 100.0], mask=[False, True]))
+
+
+def test_an_object_that_holds_a_tracer():
+    assert jax.jit(lambda x: average(Variable(x)))(np.float32([3, 4])) == 3.5
+
+
+def test_a_scalar_array_is_quoted_as_a_number():
+    with pytest.raises(ValueError, match=r"`top_k` is 0\."):
+        Categorical(logits=jnp.zeros(3)).truncate(top_k=jnp.array(0))
