@@ -72,10 +72,4 @@ def _dot(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
 def _channel_sums(arrays: list[jax.Array]) -> list[jax.Array]:
     """Sum in one reduction. XLA fuses that with the gathers, but not separate sums."""
     zeros = [np.zeros((), x.dtype) for x in arrays]
-    add = partial(jax.tree.map, jnp.add)
-    count, channels = arrays[0].shape
-    if isinstance(channels, int) and channels >= 32 and channels % 4 == 0:
-        # XLA would add the channels one by one. Quarters are added as vectors.
-        quarters = [x.reshape(count, 4, channels // 4) for x in arrays]
-        arrays = lax.reduce(quarters, zeros, add, (1,))
-    return lax.reduce(arrays, zeros, add, (1,))
+    return lax.reduce(arrays, zeros, partial(jax.tree.map, jnp.add), (1,))
