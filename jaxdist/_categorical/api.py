@@ -1,4 +1,4 @@
-"""The categorical distribution: its arguments are checked here and computed on elsewhere."""
+"""The categorical distribution: its arguments are checked here; the maths is beside this file."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -33,7 +33,7 @@ Init = TypeVar("Init", bound=Callable[..., None])
 
 
 class Form(NamedTuple):
-    """All of a `Categorical` but its array."""
+    """The static fields of a `Categorical`."""
 
     from_logits: bool
     validate: bool = True

@@ -44,7 +44,7 @@ def place(values: jax.Array, index: jax.Array, *, shape: tuple[Dim, ...]) -> jax
     return jax.linear_transpose(lambda rows: take_classes(rows, index), like)(values)[0]
 
 
-def first_turns(index: jax.Array, *, size: Dim) -> jax.Array:
+def first_occurrences(index: jax.Array, *, size: Dim) -> jax.Array:
     """Return where each of `size` classes first occurs in `index`, or its length if nowhere."""
 
     def of_row(index: jax.Array) -> jax.Array:

@@ -78,7 +78,7 @@ def _log_prob(rows: Rows, draws: jax.Array, replacement: bool) -> jax.Array:
 def _given_those_before(rows: Normalized, draws: jax.Array) -> jax.Array:
     """Divide each draw's weight by that of itself, the later draws, and the classes never drawn.
 
-    To subtract the earlier draws from the total would leave rounding error alone after a heavy one.
+    Subtracting earlier draws from the total would cancel catastrophically after a heavy one.
     """
     if rows.from_logits:  # relative to the peak, those far below it would lose their differences
         logits = jnp.where(rows.good, rounded(rows.entries, jnp.finfo(rows.given.dtype).nmant), 0)
@@ -86,10 +86,10 @@ def _given_those_before(rows: Normalized, draws: jax.Array) -> jax.Array:
         logits = rows.log_weights(rows.entries)
     batch, size = jnp.broadcast_shapes(logits.shape[:-1], draws.shape[:-1]), logits.shape[-1]
     index = jnp.broadcast_to(as_index(draws), (*batch, draws.shape[-1]))
-    first_turn, never = ops.first_turns(index, size=size), size_as_index(index.shape[-1])
-    is_new = take_classes(first_turn, index) == positions(index)
+    first_seen, never = ops.first_occurrences(index, size=size), size_as_index(index.shape[-1])
+    is_new = take_classes(first_seen, index) == positions(index)
     drawn = jnp.where(is_new, ops.pick(logits, index), -jnp.inf)
-    undrawn = jnp.where(first_turn == never, logits, -jnp.inf)
+    undrawn = jnp.where(first_seen == never, logits, -jnp.inf)
     # Each sum is relative to the largest logit in it, so that none underflows.
     undrawn_peak = lax.stop_gradient(undrawn).max(-1, keepdims=True)
     peaks = lax.cummax(lax.stop_gradient(drawn), drawn.ndim - 1, reverse=True)

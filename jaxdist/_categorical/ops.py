@@ -12,7 +12,7 @@ sums_to_the_end = LinearOp(
     "sums_to_the_end", Lowerings(default.sums_to_the_end), Lowerings(default.sums_from_the_start)
 )
 # As primitives, these two also hide their batched scatters, on which `checkify` fails in JAX 0.10.
-first_turns = Op("first_turns", Lowerings(default.first_turns))
+first_occurrences = Op("first_occurrences", Lowerings(default.first_occurrences))
 _pick = LinearOp(
     "pick",
     Lowerings(default.pick),

@@ -31,17 +31,17 @@ def log_prob(rows: Normalized, value: jax.Array, where: jax.Array | None = None)
 
 def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = None) -> jax.Array:
     index = as_index(value)
-    excused = rows.good if where is None else rows.good | ~where.astype(bool)
+    good_or_masked = rows.good if where is None else rows.good | ~where.astype(bool)
     if rows.from_logits:
-        # This is linear in the logits, so a bad row needs no harmless entries: that saves the
+        # This is linear in the logits, so a bad row needs no placeholder entries: that saves the
         # backward pass a slow step for each value.
         logits, log_total = _constant_unless(rows.good, rows.entries), jnp.log(rows.total)
-        log_total += nan_unless(excused, log_total.dtype)
+        log_total += nan_unless(good_or_masked, log_total.dtype)
         found = _log_prob_of_logits(logits, index, rows.peak, log_total, shape=logits.shape)
     else:
         found = _look_up(rows.entries, index, rows.log_probs)
         found = jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
-        found += nan_unless(excused, found.dtype)
+        found += nan_unless(good_or_masked, found.dtype)
     found = nan_where_nan(value, found)
     return (found if where is None else jnp.where(where, found, 0)).astype(rows.dtype)
 
@@ -112,7 +112,7 @@ _constant_unless.defjvps(None, lambda dx, _, varies, x: jnp.where(varies, dx, 0)
 
 
 def _cumulative(rows: Normalized) -> jax.Array:
-    """Return cumulative probabilities that never fall, stay put at a zero, and end at 1."""
+    """Return cumulative probabilities that never fall, skip zero weights, and end at 1."""
     weights = rows.weights(rows.entries)
     sums = jnp.cumsum(weights, -1)
     # XLA adds in a tree, so its sums have none of these properties.

@@ -37,7 +37,7 @@ class Lowerings(NamedTuple):
     cuda: Function | None = None
     tpu: Function | None = None
     # Takes the place of `cpu` on one device, outside an export. Only this one may loop over a
-    # batch, which could else be sharded.
+    # batch, which elsewhere may be sharded.
     one_cpu: Function | None = None
     one_cpu_vmap: Callable[[Function, tuple[int | None, ...]], Function] = jax.vmap
     # Takes the place of `one_cpu` if the kernels are built. An export could not carry it.
@@ -131,13 +131,15 @@ class Op:
         return self._primitive.bind(*args, **params), self._default_jvp(args, tangents, params)
 
     def _default_jvp(self, args: Sequence, tangents: Sequence, params: dict[str, Any]) -> Any:
-        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+        perturbed = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
 
-        def of_moving(*values: jax.Array) -> Any:
-            moved = dict(zip(moving, values, strict=True))
-            return self._run_default(*(moved.get(i, x) for i, x in enumerate(args)), **params)
+        def of_perturbed(*values: jax.Array) -> Any:
+            replaced = dict(zip(perturbed, values, strict=True))
+            return self._run_default(*(replaced.get(i, x) for i, x in enumerate(args)), **params)
 
-        return jax.jvp(of_moving, [args[i] for i in moving], [tangents[i] for i in moving])[1]
+        return jax.jvp(
+            of_perturbed, [args[i] for i in perturbed], [tangents[i] for i in perturbed]
+        )[1]
 
 
 class LinearOp(Op):
@@ -177,8 +179,8 @@ class LinearOp(Op):
         if not isinstance(x_dot, ad.Zero):
             terms.append(self._primitive.bind(x_dot, *args[1:], **params))
         if not all(isinstance(tangent, ad.Zero) for tangent in others_dot):
-            held = ad.Zero(jax.typeof(args[0]))
-            terms.append(self._default_jvp(args, [held, *others_dot], params))
+            no_tangent = ad.Zero(jax.typeof(args[0]))
+            terms.append(self._default_jvp(args, [no_tangent, *others_dot], params))
         result = self._primitive.bind(*args, **params)
         return result, reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
 
@@ -200,7 +202,7 @@ class LinearOp(Op):
 def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
     """Under `shard_map`, mark each array as differing between shards wherever any of them does.
 
-    A transpose written by hand then need not sum over the shards: JAX transposes the mark to that.
+    A transpose written by hand then need not sum over the shards: JAX transposes `pcast` to that.
     """
     marks = [jax.typeof(x).manual_axis_type.varying for x in arrays]
     missing = [tuple(sorted(frozenset().union(*marks) - own)) for own in marks]

@@ -32,7 +32,7 @@ def cached_part(length: int, elements_each: int) -> int:
 
 
 def small_part(length: Dim) -> Dim:
-    """Return the size of a fixed share of an axis: a short formula, which exports quickly."""
+    """Return the size of one of about `PARTS` parts, by a short formula that exports quickly."""
     return min_dim(length // PARTS + 1, length)
 
 
@@ -60,7 +60,7 @@ def vmap_in_groups(fn: Function, axes: Sequence[int | None]) -> Function:
     def on_batched(change: Function, args: Sequence[jax.Array]) -> list[jax.Array]:
         return [x if axis is None else change(x) for x, axis in zip(args, axes, strict=True)]
 
-    def single(*group: jax.Array) -> jax.Array:  # spares each index a batch coordinate
+    def single(*group: jax.Array) -> jax.Array:  # without `vmap`, gathers need no batch index
         return fn(*on_batched(partial(jnp.squeeze, axis=0), group))[None]
 
     def run(*args: jax.Array) -> jax.Array:
@@ -73,7 +73,7 @@ def vmap_in_groups(fn: Function, axes: Sequence[int | None]) -> Function:
 
         def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
             group = on_batched(lambda x: lax.dynamic_slice_in_dim(x, start, size), args)
-            # Fused with a slice at a moving offset, `fn` would lose its vectors and its threads.
+            # Fused with a slice at a dynamic offset, `fn` would not be vectorised or threaded.
             done = isolated(single if size == 1 else mapped, *group)
             return lax.dynamic_update_slice_in_dim(total, done, start, 0)
 

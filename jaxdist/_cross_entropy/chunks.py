@@ -21,7 +21,7 @@ State = TypeVar("State")
 
 CLASSES_PER_CHUNK = 4096  # enough for a matrix product at full speed
 LEAST_CHUNKS = 8
-SYMBOLIC_CHUNKS = 32  # the number of trips has to be fixed for a loop to have a derivative
+SYMBOLIC_CHUNKS = 32  # the number of iterations has to be fixed for a loop to have a derivative
 MOST_SHARDS = 64
 
 
@@ -64,7 +64,7 @@ class Chunks(NamedTuple):
         return lax.collapse(chunk, -2)
 
     def put(self, x: jax.Array, chunk: jax.Array, step: jax.Array) -> jax.Array:
-        """Overwrite a chunk. Go backward, so that the chunk that counts a class writes it last."""
+        """Overwrite a chunk. Chunks may overlap: go backward, so a class's own is written last."""
         chunk = chunk.reshape(*chunk.shape[:-1], self.sections, self.width)
         return lax.dynamic_update_slice_in_dim(
             x, chunk, self._start(step), -1, allow_negative_indices=False

@@ -7,7 +7,7 @@ CLASSES_PER_CHUNK = 1024  # so that the logits of a few thousand tokens stay in 
 
 
 def tied_to_step(x: jax.Array, step: jax.Array) -> jax.Array:
-    """Return `x`. To slice 16-bit floats XLA widens them, and would widen all before the loop."""
+    """Return `x`. XLA widens 16-bit floats to slice them, and would hoist that out of the loop."""
     if x.dtype.itemsize >= 4:
         return x
     return lax.platform_dependent(

@@ -98,7 +98,7 @@ def _as_row(x: jax.Array, like: jax.Array) -> jax.Array:
     return lax.expand_dims(x, range(like.ndim - 1))
 
 
-def _chunk_changes(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array:
+def _chunk_tangents(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array:
     """Return one chunk's share of the tangents of `log_total`, `at_label` and `logit_sum`.
 
     With `dz` the tangent of the logits, they are `Σ softmax · dz`, `dz[label]` and `Σ dz`.
@@ -125,23 +125,23 @@ def _take_chunks(plan: Plan, arrays: Sequence[jax.Array], step: jax.Array) -> li
     return [plan.chunks.take(x, step) if i in BY_CLASS else x for i, x in enumerate(arrays)]
 
 
-def _all_changes(*arrays: jax.Array, plan: Plan) -> jax.Array:
+def _all_tangents(*arrays: jax.Array, plan: Plan) -> jax.Array:
     def add_chunk(changes: jax.Array, step: jax.Array) -> jax.Array:
-        return changes + _chunk_changes(plan, step, *_take_chunks(plan, arrays, step))
+        return changes + _chunk_tangents(plan, step, *_take_chunks(plan, arrays, step))
 
     peak = arrays[-2]
     return plan.chunks.fold(add_chunk, jnp.zeros_like(peak, shape=(*peak.shape, 3)))
 
 
-class _Changes(Op):
-    """`_all_changes`, which is linear in its first three arrays, with a transpose written by hand.
+class _Tangents(Op):
+    """`_all_tangents`, which is linear in its first three arrays, with a transpose written by hand.
 
-    JAX's own would add a whole kernel of zeros, but for one chunk, to the gradient at every step.
+    JAX's own would add a kernel-sized array, zero outside one chunk, to the gradient at every step.
     `jax.custom_vjp` would rule out forward mode.
     """
 
     def __init__(self) -> None:
-        super().__init__("linear_cross_entropy_jvp", Lowerings(_all_changes))
+        super().__init__("linear_cross_entropy_jvp", Lowerings(_all_tangents))
         ad.primitive_transposes[self._primitive] = self._transpose
 
     def _transpose(self, cotangent: Any, *args: Any, vmaps: Vmaps, plan: Plan) -> list[Any]:
@@ -154,7 +154,7 @@ class _Changes(Op):
         def add_chunk(plan: Plan, gradients: list[jax.Array], step: jax.Array) -> list[jax.Array]:
             own = _take_chunks(plan, arrays, step)
             changes = functools.reduce(
-                jax.vmap, vmaps, functools.partial(_chunk_changes, plan, step)
+                jax.vmap, vmaps, functools.partial(_chunk_tangents, plan, step)
             )
 
             def of_wanted(*tangents: jax.Array) -> jax.Array:
@@ -174,4 +174,4 @@ class _Changes(Op):
         return [found.get(i) for i in range(len(args))]
 
 
-_changes = _Changes()
+_changes = _Tangents()

@@ -49,8 +49,8 @@ def resample(
         is_bytes = x.dtype == options.dtype == np.uint8 and method not in COPYING_METHODS
         if is_bytes and options.convention == "pillow":
             return _run_as_pillow(x, shape, plan._replace(fixed_point=True))
-        # Axes shrink before any grows, so nothing in between is larger than both ends. A step along
-        # an outer axis moves whole rows, which is the cheap kind, so it gets the larger array.
+        # Axes shrink before any grows, so no intermediate is larger than both ends. A step along
+        # an outer axis moves whole rows, which is cheap, so it gets the larger array.
         ordered = [s for s in steps if s.shrinks] + [s for s in reversed(steps) if not s.shrinks]
         return _run(x, shape, plan._replace(steps=tuple(ordered)))
 

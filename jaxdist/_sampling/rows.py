@@ -68,10 +68,10 @@ def require_good_values(function: str, name: str, rows: Rows) -> None:
 class Normalized:
     """Rows with their normalising constants. Arrays have a last axis of classes, or of size 1.
 
-    A bad row computes with harmless entries, so that its gradient is zero, until `result` marks it.
+    A bad row computes with placeholders, so that its gradient is zero, until `result` marks it.
     """
 
-    entries: jax.Array  # widened once, so that all parts of a gradient add up as wide
+    entries: jax.Array  # widened once, so that a gradient accumulates in the wide dtype
     given: jax.Array  # the same in their own dtype
     good: jax.Array
     peak: jax.Array  # in that dtype too
@@ -80,14 +80,14 @@ class Normalized:
     from_logits: bool = field(metadata={"static": True})
     dtype: np.dtype = field(metadata={"static": True})  # of results
 
-    def _harmless(self, entries: jax.Array) -> jax.Array:
+    def _with_placeholders(self, entries: jax.Array) -> jax.Array:
         return jnp.where(self.good, entries, 1)
 
     def weights(self, entries: jax.Array) -> jax.Array:
-        return weigher(self.peak, self.from_logits)(self._harmless(entries))
+        return weigher(self.peak, self.from_logits)(self._with_placeholders(entries))
 
     def log_weights(self, entries: jax.Array) -> jax.Array:
-        return log_weights(self._harmless(entries), self.peak, self.from_logits)
+        return log_weights(self._with_placeholders(entries), self.peak, self.from_logits)
 
     def probs(self, entries: jax.Array) -> jax.Array:
         return self.weights(entries) / self.total

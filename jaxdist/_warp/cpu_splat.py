@@ -45,9 +45,9 @@ def splat(
 
     def add_part(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:
         part, at = (lax.dynamic_slice_in_dim(x, start, size) for x in (values, points))
-        # A NaN point has no weight, so none counts twice.
+        # A NaN point has no weight, so the overlap with the previous part is not added twice.
         at = jnp.where(jnp.arange(size)[:, None] < overlap, jnp.nan, at)
-        # As `isolated`, but both branches leave `total` in its place.
+        # Stops fusion as `isolated` does, but updates `total` in place.
         return lax.cond(opaque_true(), add, lambda total, *_: total, total, part, at)
 
     total = jnp.zeros_like(points, shape=(math.prod(spatial), width))

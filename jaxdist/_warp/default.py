@@ -45,7 +45,7 @@ def splat(
 
 
 @jax.jit(static_argnames="how")
-def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
+def points_jvp(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling) -> jax.Array:
     """Return the JVP of the samples in the points, for the tangent `move`."""
     return jax.jvp(partial(_of_points, image, how), [points], [move])[1]
 
@@ -54,7 +54,7 @@ def change(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Samplin
 def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
-    """Return the transpose of `change`."""
+    """Return the transpose of `points_jvp`."""
     # Else XLA would share the gather with the forward pass, and store every tap's pixels.
     image, points = lax.optimization_barrier((image, points))
     weight = abs(_footprint(points, image.shape[:-1], how)[1]).sum(0)[:, None]

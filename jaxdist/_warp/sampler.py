@@ -21,7 +21,7 @@ from jaxdist._warp import cpu, cpu_splat, default, native
 from jaxdist._warp.taps import Sampling, lengths_of, taps
 from shape_poly import Dim
 
-_in_image = LinearOp(
+_linear_in_image = LinearOp(
     "grid_sample",
     Lowerings(default.sample, cpu=cpu.sample, native=native.sample),
     Lowerings(
@@ -33,9 +33,9 @@ _in_image = LinearOp(
     ),
     shares_first=(True, True),
 )
-_in_points = LinearOp(
+_linear_in_points = LinearOp(
     "grid_sample_change",
-    Lowerings(default.change),
+    Lowerings(default.points_jvp),
     Lowerings(default.points_gradient, cpu=cpu.points_gradient, native=native.points_gradient),
 )
 
@@ -43,7 +43,7 @@ _in_points = LinearOp(
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def sample(image: jax.Array, points: jax.Array, how: Sampling, dtype: np.dtype) -> jax.Array:
     """Return the `(N, C)` samples as `dtype`. Sums are computed in the dtype of `points`."""
-    return _in_image(image, points, spatial=image.shape[:-1], how=how, dtype=dtype)
+    return _linear_in_image(image, points, spatial=image.shape[:-1], how=how, dtype=dtype)
 
 
 def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Sequence) -> Any:
@@ -52,7 +52,7 @@ def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Seq
     if not isinstance(image_dot, SymbolicZero):
         terms.append(sample(image_dot.astype(dtype), points, how, dtype))
     if not isinstance(points_dot, SymbolicZero) and how.method != "nearest":
-        terms.append(_in_points(points_dot, image, points, how=how).astype(dtype))
+        terms.append(_linear_in_points(points_dot, image, points, how=how).astype(dtype))
     return result, reduce(jnp.add, terms) if terms else zero_from_primal(result, True)
 
 
