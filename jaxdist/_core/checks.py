@@ -5,6 +5,7 @@ import functools
 import numbers
 import operator
 import reprlib
+from array import ArrayType
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -62,9 +63,12 @@ def _convert(value: Any) -> jax.Array:
 
 def _checked_if_on_host(leaf: Any) -> Any:
     """Return as a NumPy array what NumPy can read, such as a Pillow image or a PyTorch tensor."""
-    is_for_jax = isinstance(leaf, jax.Array) or hasattr(leaf, "__jax_array__")
+    if isinstance(leaf, jax.Array) or hasattr(leaf, "__jax_array__"):
+        return leaf
+    if hasattr(leaf, "__cuda_array_interface__"):  # on a GPU, where only JAX can read it
+        return leaf
     is_for_numpy = hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
-    if is_for_jax or not (is_for_numpy or isinstance(leaf, range)):
+    if not (is_for_numpy or isinstance(leaf, range | ArrayType | memoryview)):
         return leaf
     if np.ma.is_masked(leaf):
         raise ValueError("its mask would be lost: call `filled` on it")

@@ -1,11 +1,14 @@
 """Turning what users pass into arrays."""
 
+import array
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxdist import Categorical, average
+from jaxdist._core.checks import as_array
 
 
 class Tensor:
@@ -25,9 +28,28 @@ class Variable(Tensor):
         return self.values
 
 
-@pytest.mark.parametrize(
-    "spell", [list, np.array, Tensor, lambda x: [Tensor(x)], lambda x: range(x[0], x[1] + 1)]
-)
+class GpuTensor:
+    """As one from CuPy, it refuses to become a NumPy array."""
+
+    __cuda_array_interface__ = None
+    dtype = np.dtype(np.float32)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("implicit conversion to a NumPy array")
+
+
+SPELLINGS = {
+    "list": list,
+    "NumPy": np.array,
+    "tensor": Tensor,
+    "list of tensors": lambda x: [Tensor(x)],
+    "range": lambda x: range(x[0], x[1] + 1),
+    "array": lambda x: array.array("q", x),
+    "memoryview": lambda x: memoryview(np.array(x)),
+}
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 def test_integers_that_do_not_fit_are_refused_however_they_are_spelled(spell):
     assert average(spell([3, 4])) == 3.5
     with pytest.raises(TypeError, match="average: `a` must be an array of numbers"):
@@ -42,6 +64,12 @@ def test_a_mask_is_not_dropped():
 
 def test_an_object_that_holds_a_tracer():
     assert jax.jit(lambda x: average(Variable(x)))(np.float32([3, 4])) == 3.5
+
+
+def test_a_tensor_on_a_gpu_reaches_jax_as_it_is(monkeypatch):
+    tensor = GpuTensor()
+    monkeypatch.setattr(jnp, "asarray", lambda x: x)
+    assert as_array("average", "a", tensor) is tensor
 
 
 def test_a_scalar_array_is_quoted_as_a_number():
