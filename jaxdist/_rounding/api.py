@@ -50,6 +50,10 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
     The sign of a zero result is Python's too. A zero divisor gives what NumPy gives: 0 for
     integers, and an infinity or NaN for floats. The derivative is zero.
 
+    A Python integer takes the other operand's dtype, and is refused if it does not fit. One that
+    `jax.jit` traces cannot be checked: as in `jax.numpy`, a result that does not fit wraps around,
+    and so does a negative integer beside `uint32` or `uint64`.
+
     Args:
         x: The dividend.
         y: The divisor, which broadcasts against `x`.
@@ -67,6 +71,10 @@ def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
 
     A zero remainder has the divisor's sign too. A zero divisor gives what NumPy gives: 0 for
     integers and NaN for floats. The derivative is 1 in `x` and `-(x // y)` in `y`.
+
+    A Python integer takes the other operand's dtype, and is refused if it does not fit. One that
+    `jax.jit` traces cannot be checked: as in `jax.numpy`, a result that does not fit wraps around,
+    and so does a negative integer beside `uint32` or `uint64`.
 
     Args:
         x: The dividend.

@@ -124,6 +124,11 @@ def test_a_traced_python_dividend_need_not_fit_either():
     assert jax.jit(floor_mod)(-1000, y).tolist() == [-1000 % 7, 0, -1000 % 255]
 
 
+def test_what_a_traced_python_integer_cannot_fit_wraps_as_documented():
+    assert jax.jit(floor_mod)(np.int8([-1]), 200).tolist() == [199 - 256]
+    assert jax.jit(floor_mod)(-1, np.uint32([10])).tolist() == [(2**32 - 1) % 10]
+
+
 def test_large_python_integers_take_the_other_dtype():
     assert floor_mod([-1.5], 2**32).tolist() == [np.float32(2**32 - 1.5)]
     assert floor_mod(np.uint32([2**31 + 5]), 2**31).tolist() == [5]
