@@ -101,8 +101,9 @@ def order(relation: str, original: Original, dim: Any, other: Any) -> Any:
             other = math.ceil(other) if relation in ("<", ">=") else math.floor(other)
         elif isinstance(other, np.ndarray | jax.Array):
             return RELATIONS[relation](jnp.asarray(dim), other)
-        if frames.caller().f_code.co_name == "_searchsorted_sort_impl":
-            return RELATIONS[relation](0, other)  # It asks if a size fits int32. Calls check that.
+        asks_if_it_fits_int32 = type(other) is int and other == MAX_SIZE
+        if asks_if_it_fits_int32 and frames.caller().f_code.co_name == "_searchsorted_sort_impl":
+            return RELATIONS[relation](0, other)  # A program refuses larger sizes when called.
     trees = _operands(dim, other)
     return dim.scope.ask((relation, *trees)) if trees else original(dim, other)
 
