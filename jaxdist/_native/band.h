@@ -66,7 +66,8 @@ class Band {
         }
       }
     };
-    // A counting sort by output. Filling moves each offset back to its own place.
+    // A counting sort by output. The counts sit two slots ahead, so that filling leaves
+    // `offsets_[i]` at the start of output `i`.
     for_each_tap([&](int64_t output, Tap<Weight>) { ++offsets_[output + 2]; });
     std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());
     taps_.resize(offsets_.back());

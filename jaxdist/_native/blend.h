@@ -28,8 +28,8 @@ class Scratch {
   std::unique_ptr<Line[]> lines_;
 };
 
-// Returns a stride for stored rows: an odd number of cache lines, so that they share no cache set.
-// It leaves room for one more value.
+// Returns a stride for stored rows: an odd number of cache lines, which spreads them over the
+// cache's sets. It leaves room for one more value.
 inline int64_t Padded(int64_t length) { return (CeilDivide(length + 1, 16) | 1) * 16; }
 
 // Input `i` starts at `data[((i - first) & wrap) * stride]`.

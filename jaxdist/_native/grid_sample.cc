@@ -67,13 +67,14 @@ struct Point {
 };
 
 // The next two are faster forms of `SampleRun`, for an image that is at least two pixels wide. They
-// leave the last few points, and return how many they sampled.
+// leave the last few points, and return how many they sampled. They add the corners in another
+// order, so a sample's last bit can depend on its place in the grid, though not on the threads.
 inline int SampleOneChannel(const float* image, const ForSamples& at, const NextRun ahead,
                             float* result) {
   const float* below = image + at.corner_offset[2];
   int i = 0;
   for (const int count = at.count; i + kLanes <= count; i += kLanes) {  // the points are the vector
-    ahead.Vector(i);
+    ahead.PrefetchVector(i);
     const auto weight = [&](int corner) { return Load<Floats>(at.weight[corner] + i); };
     const auto [a, b] = GatherPairs(image, at.offset + i);
     const auto [c, d] = GatherPairs(below, at.offset + i);
@@ -87,7 +88,7 @@ inline int SampleThreeChannels(const float* image, const ForSamples& at, const N
   const int64_t below = at.corner_offset[2];
   const int count = at.count;
   for (int i = 0; i < count - 1; ++i) {
-    ahead.Point(i, 3);
+    ahead.PrefetchPoint(i, 3);
     // The two pixels of a row are six floats: the first four, and the last four.
     const float* block = image + at.offset[i];
     const auto term = [&](int k, int64_t from) {
@@ -109,7 +110,7 @@ template <bool kMasked, typename Channels>
     if (channels == 3) i = SampleThreeChannels(image, at, ahead, result);
   }
   for (const int count = at.count; i < count; ++i) {
-    ahead.Point(i, channels);
+    ahead.PrefetchPoint(i, channels);
     const Point point(at, i);
     ForEachGroup(channels, [&](auto width, int first) {
       using Group = decltype(LoadGroup(width, image));
@@ -139,7 +140,7 @@ template <bool kMasked, typename Channels>
 [[gnu::noinline]] void SplatRun(const float* values, const ForImageGradient& at,
                                 const NextRun ahead, Channels channels, float* image) {
   for (int i = 0, count = at.count; i < count; ++i) {
-    ahead.Point(i, channels);
+    ahead.PrefetchPoint(i, channels);
     const Point point(at, i);
     ForEachGroup(channels, [&](auto width, int first) {
       auto value = LoadGroup(width, values + int64_t{i} * channels + first);
@@ -196,7 +197,7 @@ template <typename Channels>
   const int count = at.count;
   int done = 0;
   for (; channels == 1 && at.corner_offset[1] != 0 && done + kLanes <= count; done += kLanes) {
-    ahead.Vector(done);
+    ahead.PrefetchVector(done);
     for (int k : {0, 2}) {
       const auto [left, right] = GatherPairs(image + at.corner_offset[k], at.offset + done);
       Store(dots[k] + done, left * Load<Floats>(cotangent + done));
@@ -204,7 +205,7 @@ template <typename Channels>
     }
   }
   for (int i = done; i < count; ++i) {
-    ahead.Point(i, channels);
+    ahead.PrefetchPoint(i, channels);
     const Floats4 four = Dots(image, Point(at, i), cotangent + int64_t{i} * channels, channels);
     for (int k = 0; k < 4; ++k) dots[k][i] = four[k];
   }

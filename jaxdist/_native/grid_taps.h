@@ -42,8 +42,8 @@ inline Floats Remainder(Floats x, float period) {
   return x;
 }
 
-// Where a run of points lies on one axis, relative to two neighbouring pixels that include all that
-// a point reads. Each step is a loop of its own: a CPU overlaps the trips of a short loop.
+// One axis of a run of points. Each point reads at most the pixels `first` and `first + 1`. Each
+// step is a loop of its own: a CPU overlaps the trips of a short loop.
 template <NanWeight kNanWeight, bool kWithSlopes>
 struct Axis {
   Ints first[kRun / kLanes];
@@ -157,21 +157,21 @@ struct NextRun {
   const float* values;    // the next run's samples, or their cotangents
   bool image_is_large;
 
-  [[gnu::always_inline]] void Pixels(int i) const {
+  [[gnu::always_inline]] void PrefetchPixels(int i) const {
     Prefetch(image, offset[i]);
     Prefetch(image, offset[i] + block_end);
   }
 
-  [[gnu::always_inline]] void Point(int i, int channels) const {
-    Pixels(i);
+  [[gnu::always_inline]] void PrefetchPoint(int i, int channels) const {
+    PrefetchPixels(i);
     Prefetch(points, 2 * i);
     Prefetch(values, int64_t{i} * channels);
   }
 
   // The same for a vector of points with one channel, where a request costs as much as a sample.
-  [[gnu::always_inline]] void Vector(int i) const {
-    Point(i, 1);
-    for (int lane = 1; image_is_large && lane < kLanes; ++lane) Pixels(i + lane);
+  [[gnu::always_inline]] void PrefetchVector(int i) const {
+    PrefetchPoint(i, 1);
+    for (int lane = 1; image_is_large && lane < kLanes; ++lane) PrefetchPixels(i + lane);
   }
 };
 

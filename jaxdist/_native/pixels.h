@@ -18,8 +18,8 @@ inline Ints LoadBytes(const uint8_t* from) {
 #if JAXDIST_AVX2  // GCC would widen them one by one
   return BitCast<Ints>(
       _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
-#elif defined(__AVX512F__)
-  return BitCast<Ints>(_mm512_maskz_cvtepu8_epi32(0xFFFF, Load<__m128i>(from)));
+#elif JAXDIST_AVX512
+  return BitCast<Ints>(_mm512_maskz_cvtepu8_epi32(kAllLanes, Load<__m128i>(from)));
 #else
   return Convert<Ints>(Load<Bytes>(from));
 #endif
@@ -32,6 +32,8 @@ inline void StoreBytes(uint8_t* to, Ints values) {
   const __m128i both =
       _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
   _mm_storel_epi64(reinterpret_cast<__m128i*>(to), both);
+#elif JAXDIST_AVX512
+  Store(to, _mm512_maskz_cvtepi32_epi8(kAllLanes, BitCast<__m512i>(values)));
 #else
   Store(to, Convert<Bytes>(values));
 #endif
@@ -68,7 +70,7 @@ struct Streamed {
 inline void StorePixels(Streamed* to, Floats values) {
 #if JAXDIST_AVX2
   _mm256_stream_ps(&to->value, values);
-#elif defined(__AVX512F__)
+#elif JAXDIST_AVX512
   _mm512_stream_ps(&to->value, values);
 #else
   Store(to, values);

@@ -194,7 +194,7 @@ ffi::Error ResampleAs(ffi::ThreadPool& pool, const Job& job) {
   // Each output is summed in the same order however the result is cut, so the threads may decide.
   const int64_t images = BatchSize(to, 3), wanted = TasksWanted(pool);
   const int64_t pieces = CeilDivide(std::max(in_width, width) * channels, kTileValues);
-  const int64_t tile_width = CeilDivide(width, 16 * pieces) * 16;  // tiles start on cache lines
+  const int64_t tile_width = CeilDivide(width, 16 * pieces) * 16;  // whole vectors
   const int64_t columns = CeilDivide(width, tile_width);
   const int64_t tile_height =
       CeilDivide(height, kFewestRows * CeilDivide(wanted, images * columns)) * kFewestRows;

@@ -51,6 +51,13 @@ Packed Pack(Floats x, Ints chosen) {
   const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kChosenLanes[choice]));
   return {_mm256_permutevar8x32_ps(x, lanes), __builtin_popcount(choice)};
 }
+#elif JAXDIST_AVX512
+constexpr int kNarrowingFactor = 3;
+
+Packed Pack(Floats x, Ints chosen) {
+  const __mmask16 choice = _mm512_movepi32_mask(BitCast<__m512i>(chosen));
+  return {_mm512_mask_compress_ps(x, choice, x), __builtin_popcount(choice)};
+}
 #else
 constexpr int kNarrowingFactor = 32;
 
@@ -99,7 +106,7 @@ class Candidates {
     Packed block[kWays];
     ForEachVector(logits_, 0, size_, [&](int64_t, int way, Floats x) {
       block[way] = Pack(x, (x >= low) & (x < high));
-      if (way < kWays - 1) return;  // stored at once, they would hold up the next loads
+      if (way < kWays - 1) return;  // storing each right away would stall the next loads
       for (const Packed& packed : block) Store(end, packed.lanes), end += packed.count;
     });
     logits_ = kept_.get(), size_ = end - logits_;

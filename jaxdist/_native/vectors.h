@@ -13,11 +13,11 @@
 #include <immintrin.h>
 #endif
 
-// A few operations are spelled out for AVX2, where the compiler would choose slow instructions.
+// A few operations are spelled out for x86, where the compiler would choose slow instructions.
 #if defined(__AVX2__) && JAXDIST_LANES == 8
 #define JAXDIST_AVX2 1
-#else
-#define JAXDIST_AVX2 0
+#elif defined(__AVX512F__) && JAXDIST_LANES == 16
+#define JAXDIST_AVX512 1
 #endif
 
 namespace jaxdist {
@@ -82,6 +82,10 @@ inline Vector Max(Vector a, Vector b) {
 #if JAXDIST_AVX2  // with a constant, GCC would compare and select
 inline Floats Min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 inline Floats Max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+#elif JAXDIST_AVX512
+constexpr __mmask16 kAllLanes = 0xFFFF;  // without a mask, GCC 12 warns about its own header
+inline Floats Min(Floats a, Floats b) { return _mm512_maskz_min_ps(kAllLanes, a, b); }
+inline Floats Max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
 #endif
 
 inline Floats Abs(Floats x) { return BitCast<Floats>(BitCast<Ints>(x) & 0x7fffffff); }
@@ -89,6 +93,8 @@ inline Floats Abs(Floats x) { return BitCast<Floats>(BitCast<Ints>(x) & 0x7fffff
 inline bool AnyLane(Ints mask) {
 #if JAXDIST_AVX2
   return _mm256_movemask_ps(BitCast<__m256>(mask));
+#elif JAXDIST_AVX512
+  return _mm512_movepi32_mask(BitCast<__m512i>(mask));
 #else
   uint64_t words[kLanes / 2], any = 0;
   Store(words, mask);

@@ -62,7 +62,7 @@ def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
     else:
         images = x.reshape(1, -1, across.columns, channels)
         height, tables = images.shape[1], (*_NO_TABLE, *_table(across))
-    # With such pixels, a pass across the width reads only those that it needs, so it goes first.
+    # With 3 or 4 float32 channels, the pass across the width skips unused pixels: it goes first.
     skips = _share_read(across) < 1 / 2 and channels in (3, 4) and x.dtype == np.float32
     return _call(
         images,
