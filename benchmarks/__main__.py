@@ -18,7 +18,7 @@ ONLY = flags.DEFINE_multi_string("only", [""], "Run the rows whose 'group: label
 PEERS = flags.DEFINE_list("peers", None, "Compare with these columns alone: PyTorch,exported,copy")
 BASELINE = flags.DEFINE_string("baseline", None, "A checkout of another commit, to time as well.")
 QUICK = flags.DEFINE_bool("quick", False, "Fewer rounds, and noisier figures.")
-GROWTH = flags.DEFINE_bool("growth", False, "Also run ten times the work.")
+GROWTH = flags.DEFINE_bool("growth", False, "Also run ten times the work, but for the random rows.")
 TIMED = flags.DEFINE_bool("timed", True, "With --notimed, only compile and compare the results.")
 SAVE = flags.DEFINE_string("save", None, "Add the figures to this JSON file.")
 
@@ -51,7 +51,7 @@ def measure(workload: Workload, baseline: Baseline | None) -> Result | None:
         {name: r.temporary_bytes for name, r in timed.items() if name in workload.memory_peers},
         workload.summarized,
     )
-    if GROWTH.value and workload.grows:
+    if GROWTH.value and workload.grows and not workload.summarized:
         large = race([prepare(OURS, workload.build(10).ours)], budget_seconds)[OURS]
         result.time_growth = large.seconds / ours.seconds
         if ours.temporary_bytes:

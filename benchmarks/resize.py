@@ -16,6 +16,10 @@ SIZES = {  # (batch, height, width, channels), then the new height and width
     "540p → 1080p": ((1, 540, 960, 3), (1080, 1920)),
     "4K → 1080p": ((1, 2160, 3840, 3), (1080, 1920)),
 }
+MORE_CHANNELS = {
+    "16 × 512² × 1 → 384²": ((16, 512, 512, 1), (384, 384)),
+    "4 × 360p × 4 → 540p": ((4, 360, 640, 4), (540, 960)),
+}
 LONG_SIGNALS = {
     "2^18 + 1 → 95,000": (2**18 + 1, 95_000),
     "4.41M → 1.6M": (4_410_000, 1_600_000),
@@ -239,24 +243,36 @@ def ordinary_workloads(count=20):
         yield Workload("resize, random ordinary sizes", label, build, {}, summarized=True)
 
 
-def rows(group, build, targets):
-    return [Workload(group, label, partial(build, *job), targets) for label, job in SIZES.items()]
+def rows(group, build, targets, more=None):
+    sizes = SIZES | (more or {})
+    return [Workload(group, label, partial(build, *job), targets) for label, job in sizes.items()]
 
 
 WORKLOADS = [
     *rows(
-        "resize, linear", partial(forward, with_opencv=True), {"JAX": 7, "PyTorch": 2, "OpenCV": 1}
+        "resize, linear",
+        partial(forward, with_opencv=True),
+        {"JAX": 7, "PyTorch": 2, "OpenCV": 1},
+        MORE_CHANNELS,
     ),
-    *rows("resize, gradient", gradient, {"JAX": 1.5, "PyTorch": 2}),
+    *rows("resize, gradient", gradient, {"JAX": 1.5, "PyTorch": 2}, MORE_CHANNELS),
     *rows("resize, nearest", partial(forward, method="nearest"), {"JAX|PyTorch": 1}),
     *rows("resize, cubic", partial(forward, method="cubic"), {"JAX|PyTorch": 1}),
     *rows("resize, uint8 to float32", partial(forward, dtype=np.uint8), {"JAX|PyTorch": 1}),
-    *rows("resize, NCHW", partial(forward, channels_first=True), {"JAX": 1, "PyTorch": 2}),
+    *rows(
+        "resize, NCHW",
+        partial(forward, channels_first=True),
+        {"JAX": 1, "PyTorch": 2},
+        MORE_CHANNELS,
+    ),
     *rows("resize, without antialiasing", as_opencv, {"OpenCV": 1}),
-    Workload("resize, long signal", "10,000 → 7", long_signal, {}),
+    Workload("resize of a long signal", "10,000 → 7", long_signal, {}),
     *(
         Workload(
-            "resize, long signal", label, partial(very_long_signal, *sizes), {"pieces of 2^18": 0.5}
+            "resize of a long signal",
+            label,
+            partial(very_long_signal, *sizes),
+            {"pieces of 2^18": 0.5},
         )
         for label, sizes in LONG_SIGNALS.items()
     ),

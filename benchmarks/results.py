@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -155,8 +155,9 @@ def by_group(results: Sequence[Result]) -> dict[str, list[Result]]:
     return {group: [result for result in results if result.group == group] for group in groups}
 
 
-def tables(results: Sequence[Result], table: Callable[..., str] = group_table) -> str:
-    return "\n".join(f"### {group}\n\n{table(rows)}\n" for group, rows in by_group(results).items())
+def tables(results: Sequence[Result]) -> str:
+    groups = by_group(results).items()
+    return "\n".join(f"### {group}\n\n{group_table(rows)}\n" for group, rows in groups)
 
 
 def count_table(counts: Sequence[Count]) -> str:

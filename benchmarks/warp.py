@@ -55,10 +55,10 @@ def from_torch(tensor):
     return tensor.detach().permute(0, 2, 3, 1).numpy()
 
 
-def torch_grid_sample(images, grids, cotangent=None):
+def torch_grid_sample(images, grids, cotangent=None, mode="bilinear"):
     import torch
 
-    sample = partial(torch.nn.functional.grid_sample, align_corners=False)
+    sample = partial(torch.nn.functional.grid_sample, mode=mode, align_corners=False)
     grids = torch.from_numpy(grids)
     if cotangent is None:
         return [Plain(partial(sample, x, grids), from_torch) for x in torch_layouts(images)]
@@ -88,6 +88,18 @@ def sampling(shape, make_grids, differentiate, scale):
         "PyTorch": lambda: torch_grid_sample(*args),
     }
     return Contest(Jitted(ours, args), peers, close(1e-4), bandwidth_bound=not differentiate)
+
+
+def cubic_with_gradients(scale):
+    rng, shape = np.random.default_rng(0), (16 * scale, 224, 224, 3)
+    args = [
+        rng.random(shape, np.float32),
+        rotations(rng, *shape[:3]),
+        rng.random(shape, np.float32),
+    ]
+    ours = partial(with_gradients, partial(jaxdist.grid_sample, method="cubic"))
+    peers = {"PyTorch": lambda: torch_grid_sample(*args, mode="bicubic")}
+    return Contest(Jitted(ours, args), peers, close(1e-3))
 
 
 def by_conv(x, layout):
@@ -147,6 +159,12 @@ WORKLOADS = [
         for differentiate in (False, True)
         for label, shape in SHAPES.items()
         for make_grids in (rotations, random_points)
+    ),
+    Workload(
+        "grid_sample, cubic with both gradients",
+        "16 × 224² × 3, rotations",
+        cubic_with_gradients,
+        {},
     ),
     *map(ordinary, range(20)),
     Workload("divisive normalisation", "16 × 224² × 3", divisive, {"fastest": 10}),
