@@ -17,7 +17,7 @@ from jaxdist._core.fusion import computed_once
 from jaxdist._core.second_pass import redo_unless
 from jaxdist._sampling import default, resampling
 from jaxdist._sampling.groups import GROUP, members
-from jaxdist._sampling.independent import Sampler, choose
+from jaxdist._sampling.independent import Sampler, choose, pick_by_counts
 from jaxdist._sampling.indexing import if_at_most, pad
 from jaxdist._sampling.noise import random_bits
 from jaxdist._sampling.search import bisect
@@ -85,7 +85,7 @@ def _weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.
 
 
 SAMPLER = Sampler(
-    search=bisect,
+    pick_by_counts=functools.partial(pick_by_counts, bisect),
     fold=lambda weights: add(members(weights, 0)),
     weigh_and_fold=_weigh_and_fold,
     choose=lambda weights, bits: computed_once(choose(weights, bits)),

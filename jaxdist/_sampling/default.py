@@ -6,10 +6,10 @@ from functools import partial
 import jax
 
 from jaxdist._sampling import race, resampling
-from jaxdist._sampling.independent import Sampler
+from jaxdist._sampling.independent import Sampler, pick_by_counts
 from jaxdist._sampling.search import bisect, compare_all_or
 
-draw = Sampler(compare_all_or(bisect)).draw
+draw = Sampler(partial(pick_by_counts, compare_all_or(bisect))).draw
 draw_distinct = race.draw
 resample = partial(resampling.resample, compare_all_or(bisect))
 

@@ -50,10 +50,16 @@ def choose(weights: jax.Array, bits: jax.Array) -> jax.Array:
     return jnp.where(is_good_total(total), functools.reduce(lax.add, passed), -1)
 
 
+def pick_by_counts(search: Search, counts: jax.Array, bits: jax.Array) -> jax.Array:
+    """Turn random `bits` into indices, in proportion to the whole numbers `counts`."""
+    cumulative = jnp.cumsum(counts, -1, counts.dtype)
+    return search([cumulative], [multiply_high(bits, cumulative[..., -1:])])
+
+
 class Sampler(NamedTuple):
     """The algorithm, and those of its steps that a lowering may replace."""
 
-    search: Search
+    pick_by_counts: Callable[[jax.Array, jax.Array], jax.Array]
     fold: Callable[[jax.Array], jax.Array] = fold
     weigh_and_fold: Callable[[jax.Array, bool], tuple[jax.Array, jax.Array]] = weigh_and_fold
     choose: Callable[[jax.Array, jax.Array], jax.Array] = choose
@@ -111,9 +117,8 @@ class Sampler(NamedTuple):
         # Dither before rounding down, or many classes of under one unit would lose all their mass.
         golden_ratio_steps = positions(weights, np.uint32) * np.uint32(0x9E3779B9)
         dither = (golden_ratio_steps >> 16).astype(total.dtype) / 2**16
-        cumulative = jnp.cumsum((weights * scale + dither).astype(bits.dtype), -1, bits.dtype)
-        target = multiply_high(bits, cumulative[..., -1:])
-        return jnp.where(is_good_total(total), self.search([cumulative], [target]), -1)
+        counts = (weights * scale + dither).astype(bits.dtype)
+        return jnp.where(is_good_total(total), self.pick_by_counts(counts, bits), -1)
 
 
 def _longest_unfolded(num_draws: Dim) -> Dim:

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._sampling import cpu, cpu_distinct, default, tpu
+from jaxdist._sampling import cpu, cpu_distinct, default, native, tpu
 
-draw = Op("draw", Lowerings(default.draw, cpu=cpu.draw, tpu=tpu.draw))
+draw = Op("draw", Lowerings(default.draw, cpu=cpu.draw, tpu=tpu.draw, native=native.draw))
 draw_distinct = Op("draw_distinct", Lowerings(default.draw_distinct, cpu=cpu_distinct.draw))
 resample = Op("resample", Lowerings(default.resample, cpu=cpu.resample, tpu=tpu.resample))
 _row_sum = Op("row_sum", Lowerings(default.row_sum, cpu=cpu.row_sum))

@@ -3,8 +3,8 @@
 from functools import partial
 
 from jaxdist._sampling import resampling
-from jaxdist._sampling.independent import Sampler
+from jaxdist._sampling.independent import Sampler, pick_by_counts
 from jaxdist._sampling.search import compare_all_or, merge
 
-draw = Sampler(compare_all_or(merge)).draw
+draw = Sampler(partial(pick_by_counts, compare_all_or(merge))).draw
 resample = partial(resampling.resample, compare_all_or(merge))

@@ -1,0 +1,63 @@
+// Draws from rows of whole-number weights: a cumulative sum, and a binary search for each draw.
+//
+// All of it is integer arithmetic, so a seed gives the same draws as it does in XLA.
+
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "logits.h"
+
+namespace jaxdist {
+namespace {
+
+constexpr int kSearchesAtOnce = 16;  // their loads overlap, where those of one search cannot
+
+// Writes how many of the cumulative sums are at most each target. It stops short of the last sum.
+template <int kCount>
+void Search(const std::vector<uint32_t>& cumulative, const uint32_t* bits, int32_t* picks) {
+  uint32_t target[kCount], below[kCount] = {};
+  for (int k = 0; k < kCount; ++k) target[k] = uint64_t{bits[k]} * cumulative.back() >> 32;
+  for (uint32_t left = cumulative.size(); left > 1; left -= left / 2) {
+    for (int k = 0; k < kCount; ++k) {
+      below[k] += left / 2 * (cumulative[below[k] + left / 2 - 1] <= target[k]);
+    }
+  }
+  std::copy_n(below, kCount, picks);
+}
+
+ffi::Error PickByCounts(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> counts,
+                        ffi::Buffer<ffi::U32> bits, ffi::ResultBuffer<ffi::S32> picks) {
+  const Dimensions shape = picks->dimensions();
+  const int64_t size = FromEnd(counts.dimensions(), -1), draws = FromEnd(shape, -1);
+  const int64_t work = size + 8 * draws;
+  return ForRangesOfRows(pool, BatchSize(shape, 1), work, [&](int64_t first, int64_t last) {
+    std::vector<uint32_t> cumulative(size);
+    const uint32_t* summed = nullptr;  // under `vmap`, many keys may share a row
+    for (int64_t r = first; r < last; ++r) {
+      const auto row_of = [&](const ffi::Buffer<ffi::U32>& x) {
+        const Dimensions own = x.dimensions();
+        return x.typed_data() + BatchIndex(r, shape, own, own.size() - 1) * FromEnd(own, -1);
+      };
+      const uint32_t *row = row_of(counts), *from = row_of(bits);
+      int32_t* to = picks->typed_data() + r * draws;
+      if (row != std::exchange(summed, row)) std::partial_sum(row, row + size, cumulative.begin());
+      int64_t i = 0;
+      for (; i + kSearchesAtOnce <= draws; i += kSearchesAtOnce) {
+        Search<kSearchesAtOnce>(cumulative, from + i, to + i);
+      }
+      for (; i < draws; ++i) Search<1>(cumulative, from + i, to + i);
+    }
+  });
+}
+
+}  // namespace
+
+JAXDIST_KERNEL(pick_by_counts, PickByCounts,
+               ffi::Ffi::Bind()
+                   .Ctx<ffi::ThreadPool>()
+                   .Arg<ffi::Buffer<ffi::U32>>()
+                   .Arg<ffi::Buffer<ffi::U32>>()
+                   .Ret<ffi::Buffer<ffi::S32>>());
+
+}  // namespace jaxdist
