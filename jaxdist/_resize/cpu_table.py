@@ -42,7 +42,7 @@ def tabulate(band: Band, columns: Dim, dtype: np.dtype) -> Table:
     starts = xp.minimum(wanted, end - width)
     read = starts[None] + xp.arange(unrolled, dtype=end.dtype)[:, None, None]
     weights = band.weigh(read.reshape(unrolled * parts, read.shape[2])).reshape(read.shape)
-    weights = xp.where(read >= wanted[None], weights, 0).astype(dtype)
+    weights = stored(xp.where(read >= wanted[None], weights, 0).astype(dtype))
     masks = -(weights != 0).astype(f"i{dtype.itemsize}")
     integers = (jnp.asarray(value, np.int32) for value in (starts, width))
     return Table(next(integers), jnp.asarray(weights), jnp.asarray(masks), next(integers))
@@ -82,6 +82,6 @@ def apply_table(table: Table, x: jax.Array, axis: int) -> jax.Array:
     return lax.reduce(parts, dtype.type(0), lambda a, b: a - (-b), [axis])
 
 
-def stored(indices: Array) -> Array:
+def stored(values: Array) -> Array:
     """Keep XLA from computing these anew for every tap and every row."""
-    return indices if isinstance(indices, np.ndarray) else isolated(jnp.copy, indices)
+    return values if isinstance(values, np.ndarray) else isolated(jnp.copy, values)
