@@ -142,13 +142,15 @@ class Across {
 
   // The same for short runs, at which the loops of `Blend` would cost more than its sums.
   template <int kVectors, typename In>
-  void BlendEachOf(const In* in, Sum* out, Lookahead& ahead) const {
+  [[gnu::noinline]] void BlendEachOf(const In* in, Sum* out, Lookahead& shared) const {
+    Lookahead ahead = shared;  // as a copy it stays in registers while sums are stored
     const Runs<In> pixels{in, kVectors * kLanes, inputs_.start};
     const auto band = band_.View();
     for (int64_t x = outputs_.start, stop = outputs_.stop; x < stop; ++x, out += pixels.stride) {
       ahead.Step();
       BlendVectors<kVectors>(band[x], pixels, 0, out);
     }
+    shared = ahead;
   }
 
   const Band<Sum>& band_;

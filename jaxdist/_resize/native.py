@@ -7,11 +7,13 @@ import jax
 import numpy as np
 
 from jaxdist import _native
+from jaxdist._resize.cpu import SHORTEST_VECTORISED
 from jaxdist._resize.passes import Pass, Plan, with_sizes
 from jaxdist._resize.taps import window
 
 DTYPES = (np.float32, np.uint8)
 FEWEST_LINES = 16  # along a single axis; fewer would not fill a vector, nor pay for the table
+LARGEST_CACHED = 2**19  # values in one image of the result
 _NO_TABLE = (np.zeros((1, 1, 0), np.int32), np.zeros((1, 1, 0), np.float32))
 
 
@@ -24,6 +26,8 @@ def accepts_resample(x: Any, plan: Plan, transposed: bool) -> bool:
     inner = max(passes, key=lambda pass_: pass_.axis)
     if _share_read(inner) < 1 / 16:
         return False  # the kernel may sweep whole rows, where XLA's gather reads what it needs
+    if plan.source == plan.target == np.float32 and _is_one_light_loop(x.shape, passes):
+        return False
     return len(passes) > 1 or x.size >= FEWEST_LINES * passes[0].columns
 
 
@@ -72,6 +76,23 @@ def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
         down_first=passes[0] is not across and not skips,
         fixed_point=across.plan.fixed_point,
     ).reshape(shape)
+
+
+def _is_one_light_loop(shape: tuple[int, ...], passes: list[Pass]) -> bool:
+    """Return whether XLA fuses the passes into one loop over vectors of channels, with few taps.
+
+    That loop reads and writes at once, so it beats the kernel's two passes on a small feature map.
+    """
+    channels = math.prod(shape[len(shape) + max(pass_.axis for pass_ in passes) + 1 :])
+    values = channels * math.prod(pass_.size for pass_ in passes)
+    is_small_feature_map = channels >= SHORTEST_VECTORISED and values <= LARGEST_CACHED
+    return len(passes) == 2 and is_small_feature_map and all(map(_has_few_taps, passes))
+
+
+def _has_few_taps(pass_: Pass) -> bool:
+    """This holds for linear interpolation that at most halves or doubles a size."""
+    width, longer = int(pass_.matrix().width), max(pass_.size, pass_.columns)
+    return width <= 4 and pass_.columns <= width * pass_.size <= min(4 * pass_.columns, 3 * longer)
 
 
 def _share_read(pass_: Pass) -> float:

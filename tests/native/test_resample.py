@@ -42,6 +42,7 @@ def with_gradient(fn):
         ((2, 150, 41, 3), (2, 67, 90, 3), "linear"),
         ((3, 9, 70), (3, 27, 23), "cubic"),
         ((7, 30, 19), (20, 45, 19), "lanczos3"),
+        ((2, 9, 12, 20), (2, 40, 5, 20), "linear"),
         ((9, 5, 8, 6), (4, 5, 11, 3), "area"),
     ],
 )
@@ -56,6 +57,14 @@ def test_pixels_that_are_skipped(channels):
     assert_every_set_matches_xla(
         partial(resize, shape=(2, 23, 31, channels), antialias=False), image
     )
+
+
+@pytest.mark.parametrize(("size", "calls"), [(20, 0), (50, 0), (100, 1), (8, 1)])
+def test_xla_keeps_a_small_feature_map_with_few_taps(size, calls):
+    fn = jax.jit(partial(resize, shape=(size, size), axes=(1, 2)))
+    with _native.using(_native.runnable()[0]):
+        program = fn.lower(np.ones((2, 30, 30, 32), np.float32)).as_text()
+    assert program.count("custom_call @jaxdist_") == calls
 
 
 def test_a_result_that_is_written_past_the_cache():
