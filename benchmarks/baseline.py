@@ -2,16 +2,15 @@
 
 import importlib
 import multiprocessing
-import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 
 from benchmarks import measure
+from benchmarks.checkout import PACKAGES, import_from
 from benchmarks.measure import BASELINE, BASELINE_EXPORTED, EXPORTED, Runner
 from benchmarks.rows import rows_by_module
 from benchmarks.workload import Contest, Jitted, Workload
@@ -24,12 +23,12 @@ class Baseline:
 
     def __init__(self, folder: Path, links: Path):
         # Only the packages come from there, so `links` holds them alone.
-        for package in ("jaxdist", "shape_poly"):
-            (links / package).symlink_to((folder / package).resolve(strict=True))
+        wanted = [(folder / package).resolve(strict=True) for package in PACKAGES]
+        for package, target in zip(PACKAGES, wanted, strict=True):
+            (links / package).symlink_to(target)
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        with mock.patch.object(sys, "path", [os.fspath(links), *sys.path]):  # a child inherits it
-            imported = self._process.submit(_package_folder).result()
-        assert imported == (folder / "jaxdist").resolve(), f"the baseline imported {imported}"
+        imported = self._process.submit(import_from, links).result()
+        assert imported == wanted, f"the baseline imported {imported}"
 
     def runners(self, workload: Workload, contest: Contest, entered: list[Runner]) -> list[Runner]:
         """Return its runners for a row, after checking its result; none if it lacks the op."""
@@ -47,10 +46,6 @@ class Baseline:
 
     def _timer(self, name: str) -> Any:
         return lambda repeats: self._process.submit(_seconds, name, repeats).result()
-
-
-def _package_folder() -> Path:
-    return Path(importlib.import_module("jaxdist").__path__[0]).resolve()
 
 
 def _prepare(module: str, title: str, with_export: bool) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxdist
 from benchmarks.resize import channels_last, draw, within_one_level
-from benchmarks.workload import Contest, Jitted, Plain, Workload
+from benchmarks.workload import Contest, Jitted, Plain, Workload, close
 
 BATCH, SIZE = (64, 512, 512, 3), (224, 224)
 
@@ -58,6 +58,8 @@ def random_crops(dtype, scale):
             "JAX": lambda: Jitted(by_scale_and_translate, args, check=agree_inside),
             "PyTorch": partial(torch_loop, *args),
         },
+        # An export sums in another order than the kernel, so a half can round the other way.
+        within_one_level if dtype == "uint8" else close(1e-4),
         export_specs=["b, h, w, _", "b, _"],
     )
 
