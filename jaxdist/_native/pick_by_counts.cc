@@ -30,11 +30,14 @@ ffi::Error PickByCounts(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> counts,
                         ffi::Buffer<ffi::U32> bits, ffi::ResultBuffer<ffi::S32> picks) {
   const Dimensions shape = picks->dimensions();
   const int64_t size = FromEnd(counts.dimensions(), -1), draws = FromEnd(shape, -1);
-  const int64_t work = size + 8 * draws;
-  return ForRangesOfRows(pool, BatchSize(shape, 1), work, [&](int64_t first, int64_t last) {
+  // Threads share a row of many draws. Each sums the row again, which is little beside its piece.
+  const int64_t piece = std::max<int64_t>(size / 8, 1 << 13), pieces = CeilDivide(draws, piece);
+  const int64_t count = BatchSize(shape, 1) * pieces, work = size + 8 * std::min(draws, piece);
+  return ForRangesOfRows(pool, count, work, [&](int64_t first, int64_t last) {
     std::vector<uint32_t> cumulative(size);
     const uint32_t* summed = nullptr;  // under `vmap`, many keys may share a row
-    for (int64_t r = first; r < last; ++r) {
+    for (int64_t number = first; number < last; ++number) {
+      const int64_t r = number / pieces;
       const auto row_of = [&](const ffi::Buffer<ffi::U32>& x) {
         const Dimensions own = x.dimensions();
         return x.typed_data() + BatchIndex(r, shape, own, own.size() - 1) * FromEnd(own, -1);
@@ -42,11 +45,12 @@ ffi::Error PickByCounts(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> counts,
       const uint32_t *row = row_of(counts), *from = row_of(bits);
       int32_t* to = picks->typed_data() + r * draws;
       if (row != std::exchange(summed, row)) std::partial_sum(row, row + size, cumulative.begin());
-      int64_t i = 0;
-      for (; i + kSearchesAtOnce <= draws; i += kSearchesAtOnce) {
+      int64_t i = number % pieces * piece;
+      const int64_t end = std::min(i + piece, draws);
+      for (; i + kSearchesAtOnce <= end; i += kSearchesAtOnce) {
         Search<kSearchesAtOnce>(cumulative, from + i, to + i);
       }
-      for (; i < draws; ++i) Search<1>(cumulative, from + i, to + i);
+      for (; i < end; ++i) Search<1>(cumulative, from + i, to + i);
     }
   });
 }

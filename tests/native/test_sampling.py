@@ -32,7 +32,9 @@ def test_picks_match_integer_arithmetic(instruction_set, size):
     assert_array_equal(picks, expected)
 
 
-@pytest.mark.parametrize(("shape", "num_draws"), [((17,), 1), ((300, 50), 33), ((2, 9, 9000), 5)])
+@pytest.mark.parametrize(
+    ("shape", "num_draws"), [((17,), 1), ((300, 50), 33), ((2, 9, 9000), 5), ((3, 500), 20_001)]
+)
 def test_a_seed_gives_the_draws_of_xla(instruction_set, shape, num_draws):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, shape).astype(np.float32)
