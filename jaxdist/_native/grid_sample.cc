@@ -7,21 +7,15 @@
 #include <utility>
 
 #include "channels.h"
-#include "grid_taps.h"
-#include "kernel.h"
+#include "grid.h"
 #include "vectors.h"
 
 namespace jaxdist {
 namespace {
 
-using Input = ffi::Buffer<ffi::F32>;
-using Output = ffi::ResultBuffer<ffi::F32>;
-
 using ForSamples = Blocks<NanWeight::kNan>;
 using ForImageGradient = Blocks<NanWeight::kZero>;
 using ForPointsGradient = Blocks<NanWeight::kZero, true>;
-
-constexpr int64_t kValuesInATask = 1 << 16;
 
 // The mask hides NaN and infinity under a weight of zero. It is used only where there are any.
 template <bool kMasked, typename Group>
@@ -177,18 +171,6 @@ inline Floats4 Dots(const float* image, const Point& point, const float* cotange
   return add_pairs(add_pairs(sums[0], sums[1]), add_pairs(sums[2], sums[3]));
 }
 
-// Returns one of those, without the NaN and infinities of a pixel or of a whole point that has no
-// weight.
-float MaskedDot(const float* pixel, bool pixel_has_weight, const float* cotangent,
-                bool point_has_weight, int channels) {
-  float sum = 0;
-  for (int c = 0; c < channels; ++c) {
-    sum += (pixel_has_weight || std::isfinite(pixel[c]) ? pixel[c] : 0) *
-           (point_has_weight || std::isfinite(cotangent[c]) ? cotangent[c] : 0);
-  }
-  return sum;
-}
-
 template <typename Channels>
 [[gnu::noinline]] void PointsGradientRun(const float* cotangent, const float* image,
                                          const ForPointsGradient& at, const NextRun ahead,
@@ -227,32 +209,6 @@ template <typename Channels>
     }
     weigh_dots(i);
   }
-}
-
-Sampling SamplingOf(Dimensions image, int32_t padding, bool align_corners, bool normalized) {
-  const auto size = [&](int axis) { return static_cast<int32_t>(FromEnd(image, axis)); };
-  return {size(-3), size(-2), size(-1), Padding{padding}, align_corners, normalized};
-}
-
-// Returns an argument's part for this element of the result's batch. A part has `rank` axes.
-float* PartOf(const Input& argument, int rank, Dimensions result, int64_t element) {
-  const Dimensions shape = argument.dimensions();
-  int64_t size = 1;
-  for (int axis = -rank; axis < 0; ++axis) size *= FromEnd(shape, axis);
-  return argument.typed_data() + BatchIndex(element, result, shape, shape.size() - rank) * size;
-}
-
-// Calls `task(element, begin, end)` in parallel, for ranges of the points of a result, (..., N, _).
-template <typename Task>
-ffi::Error ForRangesOfPoints(ffi::ThreadPool& pool, Dimensions result, int channels,
-                             const Task& task) {
-  const int64_t points = FromEnd(result, -2);
-  const int64_t in_a_task = kRun * CeilDivide(kValuesInATask / kRun, channels + int64_t{2});
-  const int64_t tasks_each = CeilDivide(points, in_a_task);
-  return ParallelFor(pool, BatchSize(result, 2) * tasks_each, [&](int64_t i) {
-    const int64_t begin = i % tasks_each * in_a_task;
-    task(i / tasks_each, begin, std::min(begin + in_a_task, points));
-  });
 }
 
 ffi::Error Sample(ffi::ThreadPool pool, Input images, Input grids, Output result, int32_t padding,
@@ -319,15 +275,6 @@ ffi::Error PointsGradient(ffi::ThreadPool pool, Input cotangents, Input images, 
 }
 
 auto TwoInputs() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Input>().Arg<Input>(); }
-
-template <typename Binding>
-auto WithResultAndOptions(Binding binding) {
-  return std::move(binding)
-      .template Ret<Input>()
-      .template Attr<int32_t>("padding")
-      .template Attr<bool>("align_corners")
-      .template Attr<bool>("normalized");
-}
 
 }  // namespace
 

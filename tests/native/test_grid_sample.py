@@ -24,13 +24,16 @@ CASES = [
 ]
 
 
+CASES += [(*case, "cubic") for case in CASES]
+
+
 def with_gradients(image, grid, cotangent, **options):
     result, pullback = jax.vjp(functools.partial(grid_sample, **options), image, grid)
     return result, *pullback(cotangent)
 
 
 def ordinary(case, rng):
-    shape, count, *_, units = case
+    shape, count, _, _, units, *_ = case
     grid = rng.normal(0, 1.5, (shape[0], count, 2))
     grid[:, ::3] = np.round(grid[:, ::3] * 2) / 2  # whole pixels and edges among them
     grid = 2 * grid + 1 if units == "pixels" else grid
@@ -40,9 +43,15 @@ def ordinary(case, rng):
 
 @functools.cache
 def program(instruction_set, case):
-    options = dict(zip(["padding_mode", "align_corners", "units"], case[2:], strict=True))
+    options = dict(
+        zip(["padding_mode", "align_corners", "units", "method"], case[2:], strict=False)
+    )
     args = ordinary(case, np.random.default_rng(0))
     return compiled_with(instruction_set, functools.partial(with_gradients, **options), *args)
+
+
+def nan_unless_finite(x):
+    return np.where(np.isfinite(x), x, np.nan)
 
 
 def assert_agree(actual, expected):
@@ -70,9 +79,11 @@ def test_nan_and_infinity_reach_what_they_do_in_xla(instruction_set, case):
         spoiled[rng.integers(spoiled.size, size=3)] = np.nan, np.inf, -np.inf
         *actual, in_grid = program(instruction_set, case)(*args)
         *expected, wanted = program(None, case)(*args)
+        if "cubic" in case:  # where padding repeats an infinity, XLA first adds up its weights
+            actual, expected = ([nan_unless_finite(x) for x in xs] for xs in (actual, expected))
         assert_agree(actual, expected)
         # Whether a slope through an infinity is that or NaN depends on the order of the sums.
-        assert_agree(*([np.where(np.isfinite(x), x, np.nan)] for x in (in_grid, wanted)))
+        assert_agree([nan_unless_finite(in_grid)], [nan_unless_finite(wanted)])
 
 
 def test_random_shapes_match_xla(instruction_set):
@@ -92,9 +103,11 @@ def test_whole_pixels_come_back_bit_for_bit(instruction_set, channels):
     assert np.asarray(sample(image)).tobytes() == image.tobytes()
 
 
-def test_nested_vmap_with_shared_arguments_is_one_call_each(instruction_set):
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+def test_nested_vmap_with_shared_arguments_is_one_call_each(instruction_set, method):
     images, grids, cotangents = ordinary(CASES[0], np.random.default_rng(0))
-    mapped = jax.vmap(jax.vmap(with_gradients, (0, None, None)), (None, 0, None))
+    fn = functools.partial(with_gradients, method=method)
+    mapped = jax.vmap(jax.vmap(fn, (0, None, None)), (None, 0, None))
     args = images, grids[:2], cotangents[0]
     compiled = compiled_with(instruction_set, mapped, *args)
     assert compiled.as_text().count("custom_call_target") == 3
