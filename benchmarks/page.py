@@ -32,7 +32,8 @@ from benchmarks.rows import all_rows
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 FIGURES = Path(__file__).with_name("figures.json")
-OVERHEADS = ("export time", "eager calls")  # their columns are yardsticks, not peers
+# These have columns that are yardsticks and not peers, so the chart leaves them out.
+OVERHEADS = ("export time", "eager calls", "resize of a long signal")
 IN_JAX = (
     "jnp",
     "choice",
