@@ -12,8 +12,8 @@ using Output = ffi::ResultBuffer<ffi::F32>;
 
 inline constexpr int64_t kValuesInATask = 1 << 16;
 
-// Returns the dot product of a pixel and a point's cotangent, without the NaN and infinities of
-// either if it has no weight.
+// Returns the dot product of a pixel and a point's cotangent over the channels. NaN and infinities
+// count as 0 in a pixel that has no weight, and in the cotangent of a point that reads no pixel.
 inline float MaskedDot(const float* pixel, bool pixel_has_weight, const float* cotangent,
                        bool point_has_weight, int channels) {
   float sum = 0;

@@ -12,7 +12,8 @@ using Pixels = ffi::Buffer<ffi::S32>;
 
 constexpr float kCoefficient = -0.75f;
 
-// The four taps of a point along one axis.
+// The four taps of a point along one axis, weighed by Keys' cubic of x, their absolute distance
+// from the point. The cubic has one piece for the two inner taps and one for the two outer.
 struct CubicTaps {
   int64_t offset[4];  // always inside the image
   Floats4 weight, slope;

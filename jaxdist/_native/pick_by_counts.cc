@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kSearchesAtOnce = 16;  // their loads overlap, where those of one search cannot
 
-// Writes how many of the cumulative sums are at most each target. It stops short of the last sum.
+// Scales each 32 random bits to a target below the total, and picks the first category whose
+// cumulative sum exceeds it. The last sum is the total, so it needs no comparison.
 template <int kCount>
 void Search(const std::vector<uint32_t>& cumulative, const uint32_t* bits, int32_t* picks) {
   uint32_t target[kCount], below[kCount] = {};

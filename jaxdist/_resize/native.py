@@ -83,16 +83,22 @@ def _is_one_light_loop(shape: tuple[int, ...], passes: list[Pass]) -> bool:
 
     That loop reads and writes at once, so it beats the kernel's two passes on a small feature map.
     """
+    if len(passes) != 2 or abs(passes[0].axis - passes[1].axis) != 1:
+        return False
     channels = math.prod(shape[len(shape) + max(pass_.axis for pass_ in passes) + 1 :])
     values = channels * math.prod(pass_.size for pass_ in passes)
     is_small_feature_map = channels >= SHORTEST_VECTORISED and values <= LARGEST_CACHED
-    return len(passes) == 2 and is_small_feature_map and all(map(_has_few_taps, passes))
+    return is_small_feature_map and all(map(_has_few_taps, passes))
 
 
 def _has_few_taps(pass_: Pass) -> bool:
-    """This holds for linear interpolation that at most halves or doubles a size."""
+    """Return whether a pass is as light as linear interpolation that halves or doubles a size.
+
+    It skips no input, reads each at most four times, and reads at most thrice the longer size.
+    """
     width, longer = int(pass_.matrix().width), max(pass_.size, pass_.columns)
-    return width <= 4 and pass_.columns <= width * pass_.size <= min(4 * pass_.columns, 3 * longer)
+    reads = width * pass_.size
+    return width <= 4 and pass_.columns <= reads <= min(4 * pass_.columns, 3 * longer)
 
 
 def _share_read(pass_: Pass) -> float:
