@@ -15,6 +15,7 @@ from jaxdist._core.checks import is_empty
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import LinearOp, Lowerings, Native
 from jaxdist._core.masking import one_or_nan
+from jaxdist._core.parts import vmap_in_groups
 from jaxdist._resize import boxes, cpu, default, native, tpu
 from jaxdist._resize.casts import cast, sum_dtype
 from jaxdist._resize.passes import fit, take
@@ -114,9 +115,20 @@ _multiply = LinearOp(
     Lowerings(default.multiply, cpu=cpu.multiply, tpu=tpu.multiply),
     Lowerings(default.multiply_transposed, tpu=tpu.multiply_transposed),
 )
-# Both axes are one op, because the native kernel resizes them in one sweep.
+# Both axes are one op, because the native kernel resizes them in one sweep. Without the kernel, a
+# CPU takes a few images at a time, so that it never holds the first pass of the whole batch.
 _crop = LinearOp(
     "resized_crop",
-    Lowerings(_forward, native=Native(native.crop, native.accepts_crop)),
-    Lowerings(_backward, native=Native(native.crop_transposed, native.accepts_crop)),
+    Lowerings(
+        _forward,
+        one_cpu=_forward,
+        one_cpu_vmap=vmap_in_groups,
+        native=Native(native.crop, native.accepts_crop),
+    ),
+    Lowerings(
+        _backward,
+        one_cpu=_backward,
+        one_cpu_vmap=vmap_in_groups,
+        native=Native(native.crop_transposed, native.accepts_crop),
+    ),
 )
