@@ -53,6 +53,17 @@ def needs_exact_equality(frame: FrameType | None) -> bool:
     return frame is None or _role(frame) == "user" or _is_jax_function(frame, _NEED_EXACT_EQUALITY)
 
 
+def is_cache_lookup() -> bool:
+    """Whether the running `==` was called by C code that a library called, and not by an operator.
+
+    JAX's caches are hash tables in C++, which also compare keys whose hashes agree only in part.
+    """
+    frame = caller()
+    while frame.f_code.co_name == "__eq__" and frame.f_back:  # of a key that holds the operand
+        frame = frame.f_back
+    return "CALL" in operation(frame) and _role(frame) == "library"
+
+
 def starts_trace(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__") == _START_OF_TRACE
 

@@ -142,7 +142,8 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
     if caller.f_code.co_qualname == "ShapedArray.__new__":
         return False  # JAX interns types. Given `h == w`, the arguments would lose a variable.
     if scope.proves(claim):
-        return True
+        # What was traced for a symbolic size does not fit a static one, nor the other way round.
+        return not (isinstance(b, int) and frames.is_cache_lookup())
     if not scope.is_tracing:
         return False
     frame = frames.asker()
@@ -327,6 +328,8 @@ def equal_types(original: Original, aval: Any, other: Any) -> Any:
     if aval is not other and type(other) is type(aval):
         for dim in (*aval.shape, *other.shape):
             if type(dim) is SymbolicDim and is_ours(dim):
+                if frames.is_cache_lookup():
+                    return False  # The entry may be of a static size, or of an earlier trace.
                 return _all_but_shape(aval) == _all_but_shape(other) and (
                     (WholeShape(aval.shape) if _is_asked_by_user(dim.scope) else aval.shape)
                     == other.shape

@@ -1,0 +1,41 @@
+"""JAX's caches compare keys whose hashes agree in only a few bits, about once in 128 lookups."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import shape_poly
+
+TRIES = 600
+
+
+def by_type(size):
+    return lambda fresh: fresh(jnp.ones(size), None)
+
+
+def by_static_shape(size):
+    return lambda fresh: fresh(jnp.ones(()), (size,))
+
+
+@pytest.mark.parametrize("call_with", [by_type, by_static_shape])
+def test_a_size_that_is_proved_to_be_one_shares_no_trace_with_one(call_with):
+    trace_counts = set()
+
+    def count_traces(size):
+        traces = []
+        fresh = jax.jit(lambda x, _: traces.append(x), static_argnums=1)
+        call_with(size)(fresh)
+        call_with(1)(fresh)
+        return len(traces)
+
+    def fn(x):
+        parity = (x.shape[0] + 1) // 2 - x.shape[0] // 2
+        if x.shape[0] % 2 == 1 and not trace_counts:
+            assert parity == 1
+            assert not isinstance(parity, int)
+            trace_counts.update(count_traces(parity) for _ in range(TRIES))
+        return x
+
+    shape_poly.export_program(fn, "n")(np.ones(5, np.float32))
+    assert trace_counts == {2}
