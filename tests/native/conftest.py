@@ -7,8 +7,11 @@ from jaxdist import _native
 if folder := os.environ.get("JAXDIST_TEST_KERNELS"):  # another build, such as a sanitised one
     _native.__path__.insert(0, folder)
 
+RUNNABLE = _native.runnable()
+STAND_INS = {"avx2_wide"} if "avx512" in RUNNABLE else set()
 
-@pytest.fixture(params=_native.runnable())
+
+@pytest.fixture(params=[name for name in RUNNABLE if name not in STAND_INS])
 def instruction_set(request):
     """Each that this CPU has. With no kernels built, a test that asks for one is skipped."""
     return request.param
