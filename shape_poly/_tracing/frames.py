@@ -25,6 +25,8 @@ _NEED_EXACT_EQUALITY = {"array_equal", "array_equiv", "rfftfreq"}
 _FORWARDERS = {"__rfloordiv__", "__rmod__", "__rdivmod__", "max_dim", "min_dim"}
 # Where these modules catch an inconclusive comparison, they go on in a way that suits every size.
 _HAVE_FALLBACKS = {lax.top_k.__module__, lax.linalg.svd.__module__, lax.fori_loop.__module__}
+# Functions in C that compare their arguments on purpose.
+_COMPARING_CALLS = {"flatten_up_to", "index", "count", "remove", "eq", "ne"}
 
 _HERE = __name__.rpartition(".")[0]
 _HOOKS = {f"{_HERE}.{name}" for name in ("frames", "doubts", "scope", "operators", "patching")}
@@ -54,14 +56,16 @@ def needs_exact_equality(frame: FrameType | None) -> bool:
 
 
 def is_cache_lookup() -> bool:
-    """Whether the running `==` was called by C code that a library called, and not by an operator.
+    """Whether the running `==` seems to come from one of JAX's caches.
 
-    JAX's caches are hash tables in C++, which also compare keys whose hashes agree only in part.
+    They are hash tables in C++, which also compare keys whose hashes agree only in part. The sign
+    of one is that JAX is at a call, and not at an operator.
     """
     frame = caller()
-    while frame.f_code.co_name == "__eq__" and frame.f_back:  # of a key that holds the operand
+    while frame.f_code.co_name == "__eq__" and frame.f_back:  # A key may contain the size.
         frame = frame.f_back
-    return "CALL" in operation(frame) and _role(frame) == "library"
+    is_jax = str(frame.f_globals.get("__name__")).startswith("jax.")
+    return is_jax and "CALL" in operation(frame) and callee(frame) not in _COMPARING_CALLS
 
 
 def starts_trace(frame: FrameType) -> bool:

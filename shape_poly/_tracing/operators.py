@@ -115,7 +115,11 @@ def equal(original: Original, dim: Any, other: Any) -> Any:
         if isinstance(other, np.ndarray | jax.Array) and _is_asked_by_user(dim.scope):
             return jnp.asarray(dim) == other
     trees = _operands(dim, other)
-    return _is_equal(dim.scope, *trees) if trees else original(dim, other)
+    if not trees:
+        return original(dim, other)
+    # What JAX cached for a symbolic size does not fit a static one, nor the other way round.
+    is_static = isinstance(trees[1], int)
+    return _is_equal(dim.scope, *trees) and not (is_static and frames.is_cache_lookup())
 
 
 def unequal(original: Original, dim: Any, other: Any) -> Any:
@@ -142,8 +146,7 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
     if caller.f_code.co_qualname == "ShapedArray.__new__":
         return False  # JAX interns types. Given `h == w`, the arguments would lose a variable.
     if scope.proves(claim):
-        # What was traced for a symbolic size does not fit a static one, nor the other way round.
-        return not (isinstance(b, int) and frames.is_cache_lookup())
+        return True
     if not scope.is_tracing:
         return False
     frame = frames.asker()

@@ -8,6 +8,7 @@ if folder := os.environ.get("JAXDIST_TEST_KERNELS"):  # another build, such as a
     _native.__path__.insert(0, folder)
 
 RUNNABLE = _native.runnable()
+# avx2_wide only stands in for AVX-512 on a CPU that lacks it.
 STAND_INS = {"avx2_wide"} if "avx512" in RUNNABLE else set()
 
 

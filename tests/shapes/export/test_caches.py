@@ -1,5 +1,8 @@
 """JAX's caches compare keys whose hashes agree in only a few bits, about once in 128 lookups."""
 
+import dataclasses
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,3 +42,35 @@ def test_a_size_that_is_proved_to_be_one_shares_no_trace_with_one(call_with):
 
     shape_poly.export_program(fn, "n")(np.ones(5, np.float32))
     assert trace_counts == {2}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Box:
+    value: jax.Array
+    label: object = dataclasses.field(metadata={"static": True})
+
+
+def test_pytrees_match_if_their_metadata_is_proved_equal():
+    def fn(x, y):
+        if x.shape[0] == y.shape[0]:
+            return jax.tree.map(jnp.add, Box(x, jax.typeof(x)), Box(y, jax.typeof(y))).value
+        return x
+
+    program = shape_poly.export_program(fn, "n", "m")(np.ones(3), np.ones(3))
+    assert program(np.ones(5), np.ones(5)).tolist() == [2] * 5
+
+
+def test_a_size_that_is_proved_to_be_zero_is_false_inside_jax():
+    in_jax = {"__name__": "jax.stand_in"}
+    truth = types.FunctionType((lambda size: bool(size)).__code__, in_jax)
+    answers = []
+
+    def fn(x):
+        parity = (x.shape[0] + 1) // 2 - x.shape[0] // 2
+        if x.shape[0] % 2 == 0 and not isinstance(parity, int):
+            answers.append(truth(parity))
+        return x
+
+    shape_poly.export_program(fn, "n")(np.ones(4, np.float32))
+    assert set(answers) == {False}
