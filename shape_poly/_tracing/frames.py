@@ -64,8 +64,7 @@ def is_cache_lookup() -> bool:
     frame = caller()
     while frame.f_code.co_name == "__eq__" and frame.f_back:  # A key may contain the size.
         frame = frame.f_back
-    is_jax = str(frame.f_globals.get("__name__")).startswith("jax.")
-    return is_jax and "CALL" in operation(frame) and callee(frame) not in _COMPARING_CALLS
+    return _is_jax(frame) and "CALL" in operation(frame) and callee(frame) not in _COMPARING_CALLS
 
 
 def starts_trace(frame: FrameType) -> bool:
@@ -211,8 +210,11 @@ def _is_go_between(frame: FrameType) -> bool:
 
 
 def _is_jax_function(frame: FrameType, functions: set[str]) -> bool:
-    name = frame.f_code.co_name
-    return name in functions and str(frame.f_globals.get("__name__")).startswith("jax.")
+    return frame.f_code.co_name in functions and _is_jax(frame)
+
+
+def _is_jax(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
 def _role(frame: FrameType) -> str:
