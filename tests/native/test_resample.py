@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxdist import _native, resize, resized_crop
-from tests.native.support import compiled_with
+from tests.native.support import compiled_with, instruction_sets
 
 pytestmark = pytest.mark.skipif(not _native.runnable(), reason="the kernels are not built")
 
@@ -21,7 +21,7 @@ def hostile(rng, shape):
 
 def assert_every_set_matches_xla(fn, *args, atol=1e-5):
     expected = compiled_with(None, fn, *args)(*args)
-    for instruction_set in _native.runnable():
+    for instruction_set in instruction_sets():
         actual = compiled_with(instruction_set, fn, *args)(*args)
         for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
             assert ours.dtype == theirs.dtype
@@ -132,5 +132,5 @@ def test_any_table_at_any_size_gives_the_dense_product(seed):
     flags = {"down_first": down_first, "transposed": transposed, "fixed_point": False}
     run = partial(_native.call, "resample", result, **flags)
     args = image.astype([np.uint8, np.float32][rng.integers(2)]), *tables
-    for instruction_set in _native.runnable():
+    for instruction_set in instruction_sets():
         assert_array_equal(compiled_with(instruction_set, run, *args)(*args), expected)
