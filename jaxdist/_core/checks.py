@@ -5,7 +5,7 @@ import functools
 import numbers
 import operator
 import reprlib
-from array import ArrayType
+from collections import UserList, deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -67,9 +67,10 @@ def _checked_if_on_host(leaf: Any) -> Any:
         return leaf
     if hasattr(leaf, "__cuda_array_interface__"):  # on a GPU, where only JAX can read it
         return leaf
-    is_for_numpy = hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
-    if not (is_for_numpy or isinstance(leaf, range | ArrayType | memoryview)):
+    if isinstance(leaf, int | float | complex | str | bytes):  # JAX checks these itself
         return leaf
+    if isinstance(leaf, deque | UserList):  # not pytrees, but they can hold arrays
+        return jax.tree.map(_checked_if_on_host, list(leaf))
     if np.ma.is_masked(leaf):
         raise ValueError("its mask would be lost: call `filled` on it")
     host = np.asarray(leaf)
@@ -78,7 +79,7 @@ def _checked_if_on_host(leaf: Any) -> Any:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
         if limits.dtype != host.dtype and (host.min() < limits.min or host.max() > limits.max):
             raise OverflowError(f"its values do not fit {limits.dtype}: convert them to floats")
-    return host
+    return leaf if host.dtype == object else host  # JAX's refusal then names the object
 
 
 def as_key(function: str, key: object) -> jax.Array | np.ndarray:

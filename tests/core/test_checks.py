@@ -1,6 +1,8 @@
 """Turning what users pass into arrays."""
 
 import array
+import ctypes
+from collections import deque
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +48,9 @@ SPELLINGS = {
     "range": lambda x: range(x[0], x[1] + 1),
     "array": lambda x: array.array("q", x),
     "memoryview": lambda x: memoryview(np.array(x)),
+    "ctypes": lambda x: (ctypes.c_int64 * 2)(*x),
+    "deque": deque,
+    "deque of arrays": lambda x: deque([np.array(x)]),
 }
 
 
@@ -56,10 +61,11 @@ def test_integers_that_do_not_fit_are_refused_however_they_are_spelled(spell):
         average(spell([2**33, 2**33 + 1]))
 
 
-def test_a_mask_is_not_dropped():
-    assert average(np.ma.array([1.0, 100.0])) == 50.5
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: [x], lambda x: deque([x])])
+def test_a_mask_is_not_dropped(hold):
+    assert average(hold(np.ma.array([1.0, 100.0]))) == 50.5
     with pytest.raises(TypeError, match="its mask would be lost"):
-        average(np.ma.array([1.0, 100.0], mask=[False, True]))
+        average(hold(np.ma.array([1.0, 100.0], mask=[False, True])))
 
 
 def test_an_object_that_holds_a_tracer():
