@@ -32,6 +32,8 @@ template <typename Function>
   if (channels - first == 1) fn(Constant<1>{}, first);
 }
 
+using Doubles2 = double __attribute__((vector_size(16)));
+
 // These touch exactly `kWidth` floats.
 template <int kWidth>
 inline auto LoadGroup(Constant<kWidth>, const float* from) {
@@ -40,7 +42,6 @@ inline auto LoadGroup(Constant<kWidth>, const float* from) {
   } else if constexpr (kWidth == 1) {
     return *from;
   } else {
-    using Doubles2 = double __attribute__((vector_size(16)));
     auto group = BitCast<Floats4>(Doubles2{Load<double>(from), 0});
     if constexpr (kWidth == 3) group[2] = from[2];
     return group;
@@ -50,7 +51,6 @@ inline auto LoadGroup(Constant<kWidth>, const float* from) {
 template <int kWidth, typename Group>
 inline void StoreGroup(Constant<kWidth>, float* to, Group group) {
   if constexpr (kWidth == 2 || kWidth == 3) {
-    using Doubles2 = double __attribute__((vector_size(16)));
     Store(to, BitCast<Doubles2>(group)[0]);
     if constexpr (kWidth == 3) to[2] = group[2];
   } else {

@@ -29,15 +29,6 @@ inline Sampling SamplingOf(Dimensions image, int32_t padding, bool align_corners
   return {size(-3), size(-2), size(-1), Padding{padding}, align_corners, normalized};
 }
 
-// Returns an argument's part for this element of the result's batch. A part has `rank` axes.
-template <typename Buffer>
-auto* PartOf(const Buffer& argument, int rank, Dimensions result, int64_t element) {
-  const Dimensions shape = argument.dimensions();
-  int64_t size = 1;
-  for (int axis = -rank; axis < 0; ++axis) size *= FromEnd(shape, axis);
-  return argument.typed_data() + BatchIndex(element, result, shape, shape.size() - rank) * size;
-}
-
 // Calls `task(element, begin, end)` in parallel, for ranges of the points of a result, (..., N, _).
 template <typename Task>
 ffi::Error ForRangesOfPoints(ffi::ThreadPool& pool, Dimensions result, int channels,

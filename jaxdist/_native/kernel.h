@@ -50,6 +50,15 @@ inline int64_t BatchIndex(int64_t element, Dimensions result, Dimensions argumen
   return index;
 }
 
+// Returns an argument's part for this element of the result's batch. A part has `rank` axes.
+template <typename Buffer>
+auto* PartOf(const Buffer& argument, int rank, Dimensions result, int64_t element) {
+  const Dimensions shape = argument.dimensions();
+  int64_t size = 1;
+  for (int axis = -rank; axis < 0; ++axis) size *= FromEnd(shape, axis);
+  return argument.typed_data() + BatchIndex(element, result, shape, shape.size() - rank) * size;
+}
+
 // Returns enough tasks to even out the threads' loads.
 inline int64_t TasksWanted(ffi::ThreadPool& pool) {
   return 6 * std::max<int64_t>(pool.num_threads(), 1);

@@ -39,11 +39,7 @@ ffi::Error PickByCounts(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> counts,
     const uint32_t* summed = nullptr;  // under `vmap`, many keys may share a row
     for (int64_t number = first; number < last; ++number) {
       const int64_t r = number / pieces;
-      const auto row_of = [&](const ffi::Buffer<ffi::U32>& x) {
-        const Dimensions own = x.dimensions();
-        return x.typed_data() + BatchIndex(r, shape, own, own.size() - 1) * FromEnd(own, -1);
-      };
-      const uint32_t *row = row_of(counts), *from = row_of(bits);
+      const uint32_t *row = PartOf(counts, 1, shape, r), *from = PartOf(bits, 1, shape, r);
       int32_t* to = picks->typed_data() + r * draws;
       if (row != std::exchange(summed, row)) std::partial_sum(row, row + size, cumulative.begin());
       int64_t i = number % pieces * piece;

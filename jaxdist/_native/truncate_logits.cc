@@ -237,11 +237,7 @@ ffi::Error TruncateLogits(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> logits,
   return ForRangesOfRows(pool, BatchSize(shape, 1), size, [&](int64_t first, int64_t last) {
     Candidates candidates(size);
     for (int64_t r = first; r < last; ++r) {
-      const auto row_of = [&](const auto& argument) {
-        const Dimensions own = argument.dimensions();
-        const int64_t index = BatchIndex(r, shape, own, shape.size() - 1);
-        return argument.typed_data() + index * FromEnd(own, -1);
-      };
+      const auto row_of = [&](const auto& argument) { return PartOf(argument, 1, shape, r); };
       TruncateRow(row_of(logits), result->typed_data() + r * size, size, *row_of(top_k),
                   *row_of(top_p), *row_of(min_p), keep_ties, candidates);
     }
