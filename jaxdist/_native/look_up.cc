@@ -11,10 +11,8 @@ namespace {
 // all.
 template <typename T>
 struct Matrix {
-  Matrix(T* data, Dimensions own, Dimensions result, int64_t number)
-      : row(data +
-            BatchIndex(number, result, own, own.size() - 2) * FromEnd(own, -2) * FromEnd(own, -1)),
-        step(FromEnd(own, -2) == 1 ? 0 : FromEnd(own, -1)) {}
+  Matrix(T* first_row, Dimensions own)
+      : row(first_row), step(FromEnd(own, -2) == 1 ? 0 : FromEnd(own, -1)) {}
 
   void Next(int rows = 1) { row += rows * step; }
 
@@ -70,9 +68,7 @@ ffi::Error LookUp(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> logits, ffi::Buffe
   const int64_t work = 4 * height * FromEnd(shape, -1);  // a lookup is slow
   return ForRangesOfRows(pool, BatchSize(shape, 2), work, [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
-      const auto of = [&](const auto& x) {
-        return Matrix(x.typed_data(), x.dimensions(), shape, i);
-      };
+      const auto of = [&](const auto& x) { return Matrix(PartOf(x, 2, shape, i), x.dimensions()); };
       WithWidth(shape, [&](auto width) {
         LookUpMatrix(of(logits), size, of(index), of(peaks), of(log_totals), height, width,
                      of(*values).row);
@@ -98,7 +94,7 @@ ffi::Error Place(ffi::Buffer<ffi::F32> values, ffi::Buffer<ffi::S32> index,
   const int64_t last_class = FromEnd(rows->dimensions(), -1) - 1;
   std::fill_n(rows->typed_data(), rows->element_count(), 0.f);
   for (int64_t i = 0, count = BatchSize(shape, 2); i < count; ++i) {
-    const auto of = [&](const auto& x) { return Matrix(x.typed_data(), x.dimensions(), shape, i); };
+    const auto of = [&](const auto& x) { return Matrix(PartOf(x, 2, shape, i), x.dimensions()); };
     WithWidth(shape, [&](auto width) {
       PlaceMatrix(of(values).row, of(index), FromEnd(shape, -2), width, last_class, of(*rows));
     });

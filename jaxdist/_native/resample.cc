@@ -155,12 +155,9 @@ class Bands {
   int64_t size() const { return bands_.size(); }
 
   void Build(int64_t i) {
-    const Dimensions first = tables_.first.dimensions(), weights = tables_.weights.dimensions();
-    const int64_t width = FromEnd(weights, -2), rows = FromEnd(weights, -1);
-    const Table table{
-        tables_.first.typed_data() + BatchIndex(i, batch_, first, batch_rank_) * rows,
-        tables_.weights.typed_data() + BatchIndex(i, batch_, weights, batch_rank_) * width * rows,
-        width, rows};
+    const Dimensions weights = tables_.weights.dimensions();
+    const Table table{PartOf(tables_.first, 2, batch_, i), PartOf(tables_.weights, 2, batch_, i),
+                      FromEnd(weights, -2), FromEnd(weights, -1)};
     bands_[i] = Band<Sum>(table, FromEnd(job_.image.dimensions(), axis_),
                           FromEnd(job_.result.dimensions(), axis_), job_.transposed);
     if (axis_ == -3 && !job_.down_first) bands_[i].SkipUnusedInputs();
