@@ -2,8 +2,12 @@
 
 from jax.errors import InconclusiveDimensionOperation
 
+from shape_poly._bucketing.jit import jit
+from shape_poly._cases.spec import parse_spec
 from shape_poly._export.export import export
-from shape_poly._export.spec import parse_spec
+from shape_poly._export.export_program import export_program
+from shape_poly._export.verify import verify
+from shape_poly._masking.masked import masked
 from shape_poly._proof.verdict import Verdict
 from shape_poly._rules.arrays import broadcast_to, reshape
 from shape_poly._rules.compare import (
@@ -17,9 +21,7 @@ from shape_poly._rules.gather import classify_gather, gather_shape
 from shape_poly._rules.shapes import broadcast_shapes, divide_shape_sizes
 from shape_poly._rules.window import reduce_window_shape
 from shape_poly._serving.contents import Case
-from shape_poly._serving.export_program import export_program
 from shape_poly._serving.program import Program, load
-from shape_poly._serving.verify import verify
 from shape_poly._tracing.dims import Dim, dimension_as_value
 
 __all__ = [
@@ -39,7 +41,9 @@ __all__ = [
     "export",
     "export_program",
     "gather_shape",
+    "jit",
     "load",
+    "masked",
     "parse_spec",
     "reduce_window_shape",
     "reshape",

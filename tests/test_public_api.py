@@ -33,6 +33,9 @@ classify_gather(operand_shape, indices_shape, dimension_numbers, slice_sizes)
 export(fn, *specs, constraints=(), platforms=None, vjp_order=0)
 export_program(fn, *specs, constraints=(), platforms=None, vjp_order=0, max_cases=64)
 load(path)
+jit(fn, *specs, keywords=None, buckets=None, constraints=(), static_argnums=(), static_argnames=(),
+    donate_argnums=(), donate_argnames=())
+masked(fn, *specs, constraints=(), return_shapes=False)
 Program
 Case
 verify(exported, fn, *examples, rtol=0.0001, atol=0.0001)

@@ -92,6 +92,8 @@ def valid_calls():
     yield shape_poly.broadcast_shapes, ((2, 3),)
     yield shape_poly.export, (jnp.sin, "b, _")
     yield shape_poly.export_program, (jnp.sin, "b, _")
+    yield shape_poly.jit, (jnp.sin, "b, _")
+    yield shape_poly.masked, (jnp.sin, "b, _")
     yield shape_poly.load, (Path(__file__).parent / "shapes/serving/stored/version_1.safetensors",)
     yield shape_poly.verify, (shape_poly.export(jnp.sin, None)(ROWS), jnp.sin, ROWS)
 
@@ -109,7 +111,12 @@ def assert_works_or_explains(function, args, name, value):
         is_starred = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         bound.arguments[name] = (given,) if is_starred else given
         result = function(*bound.args, **bound.kwargs)
-        if function in (shape_poly.export, shape_poly.export_program):
+        if function in (
+            shape_poly.export,
+            shape_poly.export_program,
+            shape_poly.jit,
+            shape_poly.masked,
+        ):
             result(ROWS)
 
     # Tracing spares compiling, but `verify` has to see values.

@@ -1,1 +1,1 @@
-"""Specs, constraints, tracing by cases, and refusals."""
+"""Exports a function, in JAX's format or as a `Program`, and checks an export."""

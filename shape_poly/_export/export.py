@@ -8,9 +8,12 @@ import jax
 from jax.export import Exported
 
 from shape_poly._algebra.expression import Claims
-from shape_poly._export.attempts import CaseExporter, Outcome
-from shape_poly._export.refusal import refuse_one_program, splits
-from shape_poly._export.request import Request, check_options
+from shape_poly._cases.attempts import Outcome, Tracing
+from shape_poly._cases.driver import Cases
+from shape_poly._cases.refusal import refuse_one_program, splits
+from shape_poly._cases.request import ExampleRequest, check_options
+from shape_poly._tracing import tracing
+from shape_poly._tracing.scope import ExportScope
 from shape_poly._tracing.weights import constant_bytes
 
 LARGE_CONSTANTS = 2**20  # bytes
@@ -63,26 +66,28 @@ def export(
     options = check_options("export", fn, specs, constraints, platforms, vjp_order)
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(_hashable(fn))
 
-    def lower(jitted: Any, traced: Any, arguments: list[Any]) -> tuple[Exported, Any]:
-        return jax.export.export(jitted, platforms=platforms)(*arguments), traced.jaxpr
+    def finish(scope: ExportScope, traced: Any, arguments: list[Any]) -> tuple[Exported, int]:
+        lower = jax.export.export(jitted, platforms=platforms)
+        return tracing.export(scope, lower, arguments, vjp_order), constant_bytes(traced.jaxpr)
 
     def export_like(*examples: Any) -> Exported:
-        def follow(given: Claims) -> tuple[CaseExporter, Outcome]:
-            request = Request(options._replace(given=given), examples)
-            exporter = CaseExporter(request, lambda: jitted, lower)
-            return exporter, exporter.follow(request.example)
+        def follow(given: Claims) -> tuple[Cases[tuple[Exported, int]], Outcome]:
+            request = ExampleRequest(options._replace(given=given), examples)
+            cases = Cases(request, Tracing(jitted.trace, finish))
+            return cases, cases.at(request.example)
 
-        exporter, outcome = follow(options.given)
-        if outcome.status != "exported" or splits(outcome):
-            raise refuse_one_program(exporter, outcome, lambda given: follow(given)[1])
-        if (size := constant_bytes(outcome.extras)) > LARGE_CONSTANTS:
+        cases, outcome = follow(options.given)
+        if outcome.product is None or splits(outcome):
+            raise refuse_one_program(cases, outcome, lambda given: follow(given)[1])
+        exported, size = outcome.product
+        if size > LARGE_CONSTANTS:
             warnings.warn(
                 f"export: the function closes over {size / 2**20:.1f} MiB of arrays. They become "
                 "constants, which make each new size slow and large to compile. Pass them as "
                 "arguments, or use `export_program`, which does so for you.",
                 stacklevel=2,
             )
-        return outcome.exported
+        return exported
 
     return export_like
 

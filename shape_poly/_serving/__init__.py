@@ -1,1 +1,1 @@
-"""Programs: their cases and weights, calls, padding, checks, and the file."""
+"""Programs: their cases and weights, calls, and the file. It needs no solver and no patch."""

@@ -17,13 +17,12 @@ from shape_poly._algebra.expression import (
     Claims,
     Sizes,
     Tree,
-    difference,
-    evaluate,
     holds,
     show,
     show_sizes,
     variables,
 )
+from shape_poly._algebra.solve import solve
 from shape_poly._serving.structure import Structure, is_list_of_numbers, leaves_like, static_fields
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -93,10 +92,7 @@ class Signature:
             for i, shape in zip(self.symbolic, shapes, strict=True)
             for size, length in zip(self.arguments[i].shape, shape, strict=True)
         ]
-        equalities = [
-            (difference(a, b), 0) for relation, a, b in self.constraints if relation == "=="
-        ]
-        sizes = _solve([*axes, *equalities])
+        sizes = solve(axes, self.constraints)
         for name, value in sizes.items():
             if isinstance(value, int) and value > MAX_SIZE:
                 self.refuse(shapes, sizes, [("<=", name, MAX_SIZE)], "the program needs")
@@ -124,32 +120,6 @@ class Signature:
             f"The program cannot take these sizes: {listing}. That gives {values or 'no sizes'}, "
             f"but {why} {' and '.join(map(show, broken))}."
         )
-
-
-def _solve(equations: list[tuple[Tree, int]]) -> dict[str, Any]:
-    """Finds each variable from an equation that is linear in it, as JAX does. The caller checks."""
-    sizes: dict[str, Any] = {}
-    for _ in equations:
-        known = len(sizes)
-        for size, length in sorted(equations, key=lambda pair: not isinstance(pair[0], str)):
-            match [name for name in variables(size) if name not in sizes]:
-                case [name] if size == name:
-                    sizes[name] = length
-                case [name] if _is_linear(size, name):
-                    with contextlib.suppress(ZeroDivisionError):
-                        at_0, at_1 = (evaluate(size, sizes | {name: value}) for value in (0, 1))
-                        sizes[name] = (length - at_0) // (at_1 - at_0)
-        if len(sizes) == known:
-            break
-    return sizes
-
-
-def _is_linear(size: Tree, name: str) -> bool:
-    if not isinstance(size, tuple):
-        return True
-    parts = [part for part in size[1:] if name in variables(part)]
-    is_plain = size[0] == "+" or (size[0] == "*" and len(parts) == 1) or size[::2] == ("^", 1)
-    return not parts or (is_plain and all(_is_linear(part, name) for part in parts))
 
 
 def _checked(argument: Argument, value: Any) -> Any:

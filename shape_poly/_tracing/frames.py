@@ -12,7 +12,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import lax
@@ -142,7 +142,12 @@ def current_lines() -> tuple[Line, ...]:
     frames = list(_traced_stack())[::-1]
     if any(_role(frame) == "user" for frame in frames):
         return tuple(map(line_of, frames))
-    origin = source_info_util.current().traceback
+    return lines_of(source_info_util.current())
+
+
+def lines_of(source_info: Any) -> tuple[Line, ...]:
+    """The lines that traced an op, outermost first."""
+    origin = source_info.traceback
     return _within_trace(_lines(traceback.walk_tb(origin and origin.as_python_traceback())))
 
 

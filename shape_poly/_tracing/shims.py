@@ -40,7 +40,8 @@ def reshape_rule(original: Original, operand: Any, *others: Any, **params: Any) 
 
 def conv_rule(original: Original, lhs: Any, rhs: Any, **params: Any) -> Any:
     for axis in params["dimension_numbers"].rhs_spec[2:]:
-        if is_ours(size := rhs.shape[axis]):
+        # A derivative that is traced later is for masking, whose buffers are never empty.
+        if is_ours(size := rhs.shape[axis]) and size.scope.is_tracing:
             reason = f"A conv or its gradient needs `{size}` to be at least 1."
             if not _ask(size, ">=", 1, reason):
                 raise ValueError(reason)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -30,9 +30,8 @@ def run(scope: ExportScope, step: Callable[..., Result], *args: Any) -> Result:
         result = step(*args)
     if scope.failure:
         raise scope.failure
-    for exported in result if isinstance(result, tuple) else [result]:
-        if isinstance(exported, Exported):
-            _require_checks(exported, scope, has_new_checks=scope.checks_emitted > emitted)
+    if isinstance(result, Exported):
+        _require_checks(result, scope, has_new_checks=scope.checks_emitted > emitted)
     return result
 
 
@@ -51,7 +50,17 @@ def without_source_locations() -> Iterator[None]:
         yield
 
 
-def finish(scope: ExportScope, exported: Exported, derivatives: list[Exported]) -> Exported:
+def export(
+    scope: ExportScope, lower: Callable[..., Exported], arguments: Sequence[Any], vjp_order: int
+) -> Exported:
+    """Lowers a function that is being traced in `scope`, with so many orders of gradient."""
+    derivatives = [run(scope, lower, *arguments)]
+    for _ in range(vjp_order):
+        derivatives.append(run(scope, derivatives[-1].vjp))
+    return _finish(scope, derivatives[0], derivatives[1:])
+
+
+def _finish(scope: ExportScope, exported: Exported, derivatives: list[Exported]) -> Exported:
     """`exported` as it is handed out, with the gradients that were traced beside it.
 
     JAX traces a further gradient when it is first asked for. That may add no condition.
@@ -60,7 +69,7 @@ def finish(scope: ExportScope, exported: Exported, derivatives: list[Exported]) 
     @functools.cache
     def trace_gradient() -> Exported | Exception:
         if derivatives:
-            return finish(scope, derivatives[0], derivatives[1:])
+            return _finish(scope, derivatives[0], derivatives[1:])
         known = len(scope.conditions)
         scope.is_tracing = True
         try:
@@ -77,7 +86,7 @@ def finish(scope: ExportScope, exported: Exported, derivatives: list[Exported]) 
                 f"Cannot export the gradient for every size. {reasons[0]} Pass `vjp_order` to "
                 "`export`, which then says where, and what repairs it."
             )
-        return finish(scope, derivative, [])
+        return _finish(scope, derivative, [])
 
     def get_vjp(_: Exported) -> Exported:
         if isinstance(outcome := trace_gradient(), Exception):

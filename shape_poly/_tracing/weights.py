@@ -78,3 +78,8 @@ def constant_bytes(closed: ClosedJaxpr) -> int:
                 pending += jaxprs_in_params(equation.params)
     arrays = [jax.typeof(value) for value in constants.values() if is_array(value)]
     return sum(int(np.prod(aval.shape)) * aval.dtype.itemsize for aval in arrays)
+
+
+def without_constants(closed: ClosedJaxpr) -> Any:
+    """An open jaxpr that takes the constants of `closed` before its arguments."""
+    return module_beside(partial_eval.dce_jaxpr).separate_consts(closed)[0].jaxpr

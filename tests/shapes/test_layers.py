@@ -6,11 +6,12 @@ import pytest
 import shape_poly
 
 ROOT = Path(shape_poly.__file__).parent
-LAYERS = ["_algebra", "_proof", "_tracing", "_rules", "_export", "_serving"]
+LAYERS = ["_algebra", "_proof", "_tracing", "_rules", "_cases", "_masking", "_bucketing"]
+LAYERS += ["_serving", "_export"]
 
 
 def sources(*layers):
-    return {path: path.read_text() for layer in layers for path in (ROOT / layer).glob("*.py")}
+    return {path: path.read_text() for layer in layers for path in (ROOT / layer).rglob("*.py")}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -26,7 +27,7 @@ def test_algebra_and_proofs_need_no_jax():
 
 
 def test_one_folder_leans_on_the_insides_of_jax_and_python():
-    for path, text in sources("_rules", "_export", "_serving").items():
+    for path, text in sources(*LAYERS[LAYERS.index("_rules") :]).items():
         private = re.findall(r"(\w+)\._(?!replace\b)[a-z]", text)
         assert set(private) <= {"self", "shape_poly", "program", "result"}, path
         assert not re.search(r"sys\.modules|setattr\(|module_beside", text), path

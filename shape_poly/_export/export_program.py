@@ -4,16 +4,16 @@ import functools
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.export import Exported
 
-from shape_poly._export import refusal
-from shape_poly._export.attempts import CaseExporter, Outcome
-from shape_poly._export.cases import outcomes
-from shape_poly._export.request import Request, check_options
+from shape_poly._cases import refusal
+from shape_poly._cases.attempts import Outcome, Tracing
+from shape_poly._cases.driver import Cases
+from shape_poly._cases.request import ExampleRequest, Request, check_options
 from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Contents, StoredCase
 from shape_poly._serving.file import digest
@@ -21,8 +21,15 @@ from shape_poly._serving.program import Program
 from shape_poly._serving.signature import Argument, Signature
 from shape_poly._serving.structure import ARRAY, describe, static_fields
 from shape_poly._tracing import tracing, weights
+from shape_poly._tracing.scope import ExportScope
 
 MAX_FAILURES = 256  # sets of sizes that belong to no case, beyond `max_cases`
+
+
+class _Lowered(NamedTuple):
+    exported: Exported
+    traced: Any
+    constants: list[Any]
 
 
 def export_program(
@@ -76,7 +83,10 @@ def export_program(
         )
     options = options._replace(max_cases=int(max_cases))
 
-    def lower(_: Any, traced: Any, arguments: list[Any]) -> tuple[Exported, Any]:
+    def stage(*arguments: Any) -> Any:
+        return _jitted_afresh(fn).trace(*arguments)
+
+    def finish(scope: ExportScope, traced: Any, _: list[Any]) -> _Lowered:
         run, constants = weights.with_weights_as_arguments(traced.jaxpr)
         is_one_array = describe(traced.out_info) == ARRAY
 
@@ -89,16 +99,17 @@ def export_program(
 
         types = [*map(jax.typeof, constants), *traced.jaxpr.in_avals]
         structs = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
-        return jax.export.export(jax.jit(case), platforms=platforms)(*structs), (traced, constants)
+        lower = jax.export.export(jax.jit(case), platforms=platforms)
+        return _Lowered(tracing.export(scope, lower, structs, vjp_order), traced, constants)
 
     def export_like(*examples: Any) -> Program:
-        request = Request(options, examples)
+        request = ExampleRequest(options, examples)
         with weights.hoisting(), tracing.without_source_locations():
-            exporter = CaseExporter(request, lambda: _jitted_afresh(fn), lower)
-            first = exporter.follow(request.example)
-            if first.status != "exported":
+            cases = Cases(request, Tracing(stage, finish))
+            first = cases.at(request.example)
+            if first.product is None:
                 raise refusal.unexportable(request, first)
-            contents, given_up = _gather(request, outcomes(exporter, first), first)
+            contents, given_up = _gather(request, cases.starting_from(first), first.product)
         if given_up:
             lines = ["export_program: the function runs at some sizes that the program refuses."]
             warnings.warn("\n".join([*lines, *given_up]), stacklevel=2)
@@ -119,32 +130,32 @@ def _jitted_afresh(fn: Callable[..., Any]) -> Any:
 
 
 def _gather(
-    request: Request, found: Iterable[Outcome], first: Outcome
+    request: Request, found: Iterable[Outcome[_Lowered]], first: _Lowered
 ) -> tuple[Contents, list[str]]:
     options, pool = request.options, _WeightPool()
     cases: list[StoredCase] = []
     seen, given_up = [], []
     for outcome in found:
-        seen.append(outcome._replace(exported=None, extras=None, error=None))
-        is_case = outcome.status == "exported"
+        seen.append(outcome._replace(product=None, error=None))
+        is_case = outcome.status == "traced"
         if len(cases) + is_case > options.max_cases or len(seen) > options.max_cases + MAX_FAILURES:
             raise refusal.too_many_cases(request, seen)
-        if is_case:
-            traced, constants = outcome.extras
+        if outcome.product is not None:
+            exported, traced, constants = outcome.product
             case = StoredCase(
                 conditions=shortest(outcome.claims, request.given, outcome.sizes),
                 limits=outcome.limits,
-                serialized=bytes(outcome.exported.serialize(options.vjp_order)),
+                serialized=bytes(exported.serialize(options.vjp_order)),
                 weights=tuple(pool.position(constant, bool(cases)) for constant in constants),
                 results=describe(traced.out_info),
                 weak_results=tuple(i for i, a in enumerate(traced.jaxpr.out_avals) if a.weak_type),
                 classes=jax.tree.structure(traced.out_info),
             )
             cases.append(case)
-        elif outcome.status == "unexportable":
+        elif outcome.status == "untraceable":
             given_up.append(refusal.given_up(request, outcome))
     name = getattr(options.fn, "__name__", type(options.fn).__name__)
-    signature = _signature(request, first.extras[0])
+    signature = _signature(request, first.traced)
     contents = Contents(
         name, signature, tuple(cases), tuple(pool.arrays), options.vjp_order, jax.__version__
     )

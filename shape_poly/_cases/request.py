@@ -19,14 +19,14 @@ from shape_poly._algebra.expression import (
     variables,
 )
 from shape_poly._algebra.normal import normalize
-from shape_poly._export.constraints import (
+from shape_poly._cases.constraints import (
     build_dim,
     check_for_export,
     make_scope,
     parse_constraints,
     spell,
 )
-from shape_poly._export.spec import read_spec, spec_sizes
+from shape_poly._cases.spec import read_spec, spec_sizes
 from shape_poly._proof.prove import ANY, satisfiable, smallest
 from shape_poly._tracing.dims import Dim, scope_of, tree_of
 from shape_poly._tracing.operators import MAX_CLAMP_NESTING
@@ -67,52 +67,41 @@ def check_options(
 
 
 class _Leaf:
+    """An array whose sizes are formulas. In all else it is `like` an example."""
+
+    def __init__(self, like: Any, sizes: Sequence[Any]) -> None:
+        self.like, self.sizes = like, tuple(sizes)
+
+    def abstract(self, size_of: Callable[[Tree], Dim]) -> Any:
+        shape = tuple(size if is_symbolic_dim(size) else size_of(size) for size in self.sizes)
+        return self.like.update(shape=shape)
+
+
+class _Example(_Leaf):
     """An example array that has a spec."""
 
     def __init__(self, spec: str, example: Any, scope: SymbolicScope) -> None:
-        is_struct = isinstance(example, jax.ShapeDtypeStruct)
-        self.like = example if is_struct else jax.typeof(example)
-        self.sharding = example.sharding if is_struct else None
-        self.dims, self.equations = read_spec(spec, self.like.shape, scope)
-        self.sizes = spec_sizes(spec, self.like.shape)
-
-    def abstract(self, size_of: Callable[[Tree], Dim]) -> jax.ShapeDtypeStruct:
-        shape = [size if is_symbolic_dim(size) else size_of(size) for size in self.sizes]
-        dtype, weak_type = self.like.dtype, self.like.weak_type
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=self.sharding, weak_type=weak_type)
+        if not isinstance(example, jax.ShapeDtypeStruct):
+            aval = jax.typeof(example)
+            example = jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+        self.dims, self.equations = read_spec(spec, example.shape, scope)
+        super().__init__(example, spec_sizes(spec, example.shape))
 
 
 class Request:
-    """Options and examples that agree.
+    """Arguments whose sizes are formulas, and what is given about their variables.
 
     Attributes:
         names: The variables that decide the arguments' sizes.
-        example: The example's sizes; or nearby ones, if it breaks the constraints.
+        example: Sizes at which to begin.
     """
 
-    def __init__(self, options: Options, examples: Sequence[Any]) -> None:
-        self.options, self.given = options, options.given
-        if len(options.specs) != len(examples):
-            raise ValueError(
-                f"{options.caller}: got {len(options.specs)} specs for {len(examples)} arguments. "
-                "Give one spec for each argument, and None for one whose sizes are fixed."
-            )
-        scope = make_scope(SymbolicScope, self.given)
-        pairs = enumerate(zip(options.specs, examples, strict=True))
-        self._arguments = [self._attach(spec, example, i, scope) for i, (spec, example) in pairs]
-        leaves = [leaf for leaf in jax.tree.leaves(self._arguments) if isinstance(leaf, _Leaf)]
-        dims = [d for leaf in leaves for d in leaf.dims if is_symbolic_dim(d) and d.scope is scope]
-        self.names = variables(*map(tree_of, dims))
-        shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self._arguments))
-        taken = (
-            *(size for shape in shapes for size in shape),
-            *(d for x in leaves for d in x.dims),
-        )
-        scope_of(*taken)  # Raises if an example has symbolic sizes from another scope.
-        self._sizes = [size for leaf in leaves for size in leaf.sizes if not is_symbolic_dim(size)]
-        equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
-        self._check(equations)
-        self.example = self._example_sizes(equations)
+    def __init__(self, options: Options, types: Sequence[Any], example: Sizes) -> None:
+        """For a function of arrays of these `types`, whose shapes are the specs of `options`."""
+        self.options, self.given, self.example = options, options.given, example
+        self._arguments: list[Any] = [*map(_Leaf, types, options.specs)]
+        self._sizes = [size for shape in options.specs for size in shape]
+        self.names = variables(*self._sizes)
 
     def symbolic_arguments(self, scope: SymbolicScope) -> list[Any]:
         return self._abstract(lambda size: build_dim(size, scope))
@@ -138,23 +127,40 @@ class Request:
             for spec, argument in zip(self.options.specs, self._arguments, strict=True)
         ]
 
+
+class ExampleRequest(Request):
+    """Specs as users write them, with examples that agree.
+
+    Its `example` has the examples' sizes; or nearby ones, if those break the constraints.
+    """
+
+    def __init__(self, options: Options, examples: Sequence[Any]) -> None:
+        self.options, self.given = options, options.given
+        require_a_spec_each(options.caller, options.specs, examples)
+        scope = make_scope(SymbolicScope, self.given)
+        pairs = enumerate(zip(options.specs, examples, strict=True))
+        self._arguments = [self._attach(spec, example, i, scope) for i, (spec, example) in pairs]
+        leaves = [leaf for leaf in jax.tree.leaves(self._arguments) if isinstance(leaf, _Example)]
+        dims = [d for leaf in leaves for d in leaf.dims if is_symbolic_dim(d) and d.scope is scope]
+        self.names = variables(*map(tree_of, dims))
+        shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self._arguments))
+        taken = (
+            *(size for shape in shapes for size in shape),
+            *(d for x in leaves for d in x.dims),
+        )
+        scope_of(*taken)  # Raises if an example has symbolic sizes from another scope.
+        self._sizes = [size for leaf in leaves for size in leaf.sizes if not is_symbolic_dim(size)]
+        equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
+        self._check(equations)
+        self.example = self._example_sizes(equations)
+
     def _attach(self, spec: Any, example: Any, index: int, scope: SymbolicScope) -> Any:
         def attach(text: str | None, subtree: Any) -> Any:
-            return (
-                subtree if text is None else jax.tree.map(lambda x: _Leaf(text, x, scope), subtree)
-            )
+            if text is None:
+                return subtree
+            return jax.tree.map(lambda x: _Example(text, x, scope), subtree)
 
-        structure: Any
-        texts, structure = jax.tree.flatten(spec, is_leaf=lambda node: node is None)
-        try:
-            subtrees = structure.flatten_up_to(example)
-        except ValueError:
-            raise ValueError(
-                f"{self.options.caller}: the spec {spec!r} does not fit argument {index}, which "
-                f"has the structure {jax.tree.structure(example)}. Give that structure or a prefix "
-                "of it, with one string for a whole shape: 'b, h, 3'."
-            ) from None
-        return structure.unflatten(map(attach, texts, subtrees))
+        return map_spec(self.options.caller, attach, spec, example, index)
 
     def _check(self, equations: Claims) -> None:
         caller = self.options.caller
@@ -192,6 +198,31 @@ class Request:
             f"{self.options.caller}: no sizes were found that satisfy the specs and the "
             f"constraints {[*map(show, self.given)]}. Give examples that do."
         )
+
+
+def require_a_spec_each(caller: str, specs: Sequence[Any], arguments: Sequence[Any]) -> None:
+    if len(specs) != len(arguments):
+        raise ValueError(
+            f"{caller}: got {len(specs)} specs for {len(arguments)} arguments. "
+            "Give one spec for each argument, and None for one whose sizes are fixed."
+        )
+
+
+def map_spec(
+    caller: str, fn: Callable[[Any, Any], Any], spec: Any, argument: Any, which: int | str
+) -> Any:
+    """`argument`, with `fn(text, subtree)` for each subtree that a text of `spec` describes."""
+    structure: Any
+    texts, structure = jax.tree.flatten(spec, is_leaf=lambda node: node is None)
+    try:
+        subtrees = structure.flatten_up_to(argument)
+    except ValueError:
+        raise ValueError(
+            f"{caller}: the spec {spec!r} does not fit argument {which!r}, which has the structure "
+            f"{jax.tree.structure(argument)}. Give that structure or a prefix of it, with one "
+            "string for a whole shape: 'b, h, 3'."
+        ) from None
+    return structure.unflatten(map(fn, texts, subtrees))
 
 
 def _empty_axis_advice(equations: Claims) -> str:

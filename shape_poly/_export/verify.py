@@ -13,9 +13,9 @@ from jax.export import Exported
 
 from shape_poly._algebra.expression import MAX_SIZE, Claims, Sizes, Tree, evaluate, show, show_sizes
 from shape_poly._algebra.parser import parse
+from shape_poly._export.trial_sizes import TrialSizes
 from shape_poly._serving.program import Program, parts_of
 from shape_poly._serving.structure import leaf_order, plain
-from shape_poly._serving.trial_sizes import TrialSizes
 from shape_poly._tracing.arithmetic import OUT_OF_RANGE
 from shape_poly._tracing.dims import constraints_of, scope_of, tree_of
 

@@ -20,10 +20,10 @@ from shape_poly._algebra.expression import (
     show_sizes,
     variables,
 )
-from shape_poly._export.attempts import CaseExporter, Outcome, summary
-from shape_poly._export.cases import outcomes
-from shape_poly._export.constraints import spell
-from shape_poly._export.request import Request
+from shape_poly._cases.attempts import Outcome, summary
+from shape_poly._cases.constraints import spell
+from shape_poly._cases.driver import Cases
+from shape_poly._cases.request import Request
 from shape_poly._proof.prove import has_few_values, smallest
 from shape_poly._proof.simplify import as_constraints, shortest
 from shape_poly._tracing import frames
@@ -44,14 +44,14 @@ def splits(outcome: Outcome) -> list[Condition]:
 
 
 def refuse_one_program(
-    exporter: CaseExporter, outcome: Outcome, attempt: Callable[[Claims], Outcome]
+    cases: Cases, outcome: Outcome, attempt: Callable[[Claims], Outcome]
 ) -> Exception:
     """The error of `export`. `attempt` exports under other constraints."""
-    request = exporter.request
+    request = cases.request
     if outcome.status == "raises":
-        return _example_raises(exporter, outcome)
+        return _example_raises(cases, outcome)
     integers = tuple(c for c in outcome.conditions if c.kind in ("integer", "fixed"))
-    if outcome.status == "unexportable" or integers:
+    if outcome.status == "untraceable" or integers:
         return unexportable(request, outcome._replace(culprits=outcome.culprits or integers))
     first = splits(outcome)[0]
     remedies = []
@@ -67,7 +67,7 @@ def refuse_one_program(
             remedies.append("The constraints that one program needs leave one size only.")
         further = "the further " if request.given else ""
         remedies.append(f"It exports with {further}constraints={[*map(spell, hint)]}.")
-    where = _other_sizes(exporter, outcome, first)
+    where = _other_sizes(cases, outcome, first)
     return InconclusiveDimensionOperation(_report(first.lines, first.reason, where, *remedies))
 
 
@@ -82,15 +82,15 @@ def _tried_hint(
             outcome = attempt((*request.given, *hint))
         except ValueError:  # JAX cannot take it as a constraint.
             return None
-        if outcome.status != "exported":
+        if outcome.status != "traced":
             return None
         if not splits(outcome):
             return hint
     return None
 
 
-def _other_sizes(exporter: CaseExporter, outcome: Outcome, condition: Condition) -> str:
-    request, negated = exporter.request, opposite(condition.claim)
+def _other_sizes(cases: Cases, outcome: Outcome, condition: Condition) -> str:
+    request, negated = cases.request, opposite(condition.claim)
     earlier = outcome.claims[: outcome.conditions.index(condition)]
     given = bearing_on(negated, (*request.given, *earlier, *request.valid_shapes()))
     if (least := smallest(negated, given)) is None:
@@ -101,7 +101,7 @@ def _other_sizes(exporter: CaseExporter, outcome: Outcome, condition: Condition)
         negated, (*((">=", name, outcome.sizes[name]) for name in least), *given)
     )
     for sizes in filter(None, dict.fromkeys(map(_items, (least, above_one, above_example)))):
-        if exporter.concrete_error({**outcome.sizes, **dict(sizes)}):
+        if cases.concrete_error({**outcome.sizes, **dict(sizes)}):
             return f"It fails at {show_sizes(dict(sizes))}."
     return f"It takes another path at {show_sizes(least)}."
 
@@ -110,10 +110,10 @@ def _items(sizes: Sizes | None) -> tuple[tuple[str, int], ...]:
     return tuple((sizes or {}).items())
 
 
-def _example_raises(exporter: CaseExporter, outcome: Outcome) -> Exception:
+def _example_raises(cases: Cases, outcome: Outcome) -> Exception:
     """The function's own error; or, if it runs at other sizes, an error that names some."""
     assert outcome.error is not None
-    others = itertools.islice(outcomes(exporter, outcome), MAX_OUTCOMES)
+    others = itertools.islice(cases.starting_from(outcome), MAX_OUTCOMES)
     if (working := next((o for o in others if o.status != "raises"), None)) is None:
         return outcome.error
     error = InconclusiveDimensionOperation(
@@ -147,6 +147,16 @@ def unexportable(request: Request, outcome: Outcome) -> Exception:
     error = NeedsIntegerError(_report(first.lines, *_cause(first, outcome.error), bounded))
     error.__cause__ = outcome.error
     return error
+
+
+def untraceable(outcome: Outcome) -> str:
+    """Where and why a function that runs cannot be traced with symbolic sizes, and a remedy."""
+    if outcome.culprits:
+        first = outcome.culprits[0]
+        return located(first.lines, *_cause(first, outcome.error))
+    assert outcome.error is not None
+    remedy = "Write that line so that it takes a symbolic size, or keep that axis at a fixed size."
+    return located(frames.failing_lines(outcome.error), summary(outcome.error), remedy)
 
 
 def _cause(condition: Condition, error: Exception | None) -> tuple[str, str]:
@@ -218,15 +228,16 @@ def given_up(request: Request, outcome: Outcome) -> str:
 
 
 def _report(lines: Sequence[Line], *sentences: str) -> str:
+    return "Cannot export for every size" + (": " if lines else ".\n") + located(lines, *sentences)
+
+
+def located(lines: Sequence[Line], *sentences: str) -> str:
+    """The last of the user's lines with its source, and then `sentences`, one to a line."""
     users = frames.users_lines(lines)
     shown = users[-1:] or lines[:1]
     installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
     own = [line for line in users if not line.file.startswith(installed)][-1:]
-    heading = [
-        f"Cannot export for every size: {_place(lines)}"
-        if shown
-        else "Cannot export for every size."
-    ]
+    heading = [_place(lines)] if shown else []
     heading += [f"    {source}"] if (source := _source(shown)) else []
     if own and own != shown:
         heading += [f"It is called from {_place(own)}", f"    {_source(own)}"]

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
-from jax.export import Exported
 
 from shape_poly._algebra.expression import Claims, Sizes, bearing_on, holds, opposite, show
-from shape_poly._export.constraints import make_scope
-from shape_poly._export.request import Request
+from shape_poly._cases.constraints import make_scope
+from shape_poly._cases.request import Request
 from shape_poly._proof.prove import has_few_values, proves
 from shape_poly._proof.simplify import simplest
 from shape_poly._tracing import frames, hooks, tracing
@@ -23,24 +22,36 @@ from shape_poly._tracing.scope import Condition, ExportScope
 MAX_RETRACES = 32  # for one set of sizes
 MAX_SUSPECTS = 3  # doubts to try, for an error that no call into JAX explains
 
-# Takes the jitted function, its trace and its arguments. Returns the export and `Outcome.extras`.
-Lower: TypeAlias = Callable[[Any, Any, list[Any]], tuple[Exported, Any]]
+Product = TypeVar("Product")
 
 
-class Outcome(NamedTuple):
+class Tracing(NamedTuple, Generic[Product]):
+    """How to trace a case, and what to make of it.
+
+    Attributes:
+        stage: Traces the function on abstract arguments, of symbolic or concrete sizes.
+        finish: Takes the scope, what `stage` returned, and the arguments. The sizes' answers are
+            still being recorded, so it may trace or lower more.
+    """
+
+    stage: Callable[..., Any]
+    finish: Callable[[ExportScope, Any, list[Any]], Product]
+
+
+class Outcome(NamedTuple, Generic[Product]):
     """What the function does wherever `conditions` hold, as they do at `sizes`.
 
     Attributes:
-        status: Whether it exports, raises itself, or runs but cannot be exported.
-        error: Why it does not export. None if it wants too many values of a size as integers.
-        culprits: The conditions that would have to fix sizes for it to export.
+        status: Whether it was traced, raises itself, or runs but not at symbolic sizes.
+        product: What was made of the trace.
+        error: Why there is none. None if it wants too many values of a size as integers.
+        culprits: The conditions that would have to fix sizes for it to be traced.
     """
 
-    status: Literal["exported", "raises", "unexportable"]
+    status: Literal["traced", "raises", "untraceable"]
     conditions: tuple[Condition, ...]
     sizes: Sizes
-    exported: Any = None
-    extras: Any = None
+    product: Product | None = None
     limits: Claims = ()
     error: Exception | None = None
     culprits: tuple[Condition, ...] = ()
@@ -57,16 +68,16 @@ class _Trace(NamedTuple):
     initial_count: int  # how many conditions it began with
 
 
-class CaseExporter:
+class CaseTracer(Generic[Product]):
     """Traces one request at any sizes, and keeps what it learns of the code on the way."""
 
-    def __init__(self, request: Request, jit: Callable[[], Any], lower: Lower) -> None:
+    def __init__(self, request: Request, how: Tracing[Product]) -> None:
         hooks.install()
-        self.request, self._jit, self._lower = request, jit, lower
+        self.request, self._how = request, how
         self._must_be_equal: set[Site] = set()
         self._reraisers: set[CodeType] = set()
 
-    def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome:
+    def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome[Product]:
         """The outcome at `sizes`. Its conditions begin with the `known` ones, which hold there."""
         trace = self._trace_with_equalities(sizes, known)
         concrete = self.concrete_error(sizes) if trace.outcome.error else None
@@ -81,7 +92,7 @@ class CaseExporter:
     def concrete_error(self, sizes: Sizes) -> Exception | None:
         """What the function raises at concrete sizes, as it would under `jit`."""
         try:
-            self._jit().trace(*self.request.concrete_arguments(sizes))
+            self._how.stage(*self.request.concrete_arguments(sizes))
         except Exception as error:
             return error
         return None
@@ -160,7 +171,7 @@ class CaseExporter:
     def _with_fixed_sizes(self, trace: _Trace, concrete: Exception | None) -> Outcome:
         """Makes Python ints of as few variables as it takes, if they have few enough values.
 
-        It fixes enough of them for the function to export, or to reach its `concrete` error.
+        It fixes enough of them for the function to be traced, or to reach its `concrete` error.
         """
         sizes, error = trace.outcome.sizes, trace.outcome.error
         assert error is not None
@@ -177,15 +188,15 @@ class CaseExporter:
         already = fixed_names(conditions)
         needed = [name for name in self.request.names if name not in already]
         best = attempt(needed) if needed else trace.outcome
-        if best.status == "unexportable":  # No size is to blame.
-            status: Any = "raises" if concrete else "unexportable"
+        if best.status == "untraceable":  # No size is to blame.
+            status: Any = "raises" if concrete else "untraceable"
             return Outcome(status, conditions, sizes, error=concrete or best.error)
         for name in needed.copy():
             fewer = [other for other in needed if other != name]
-            if fewer and (outcome := attempt(fewer)).status != "unexportable":
+            if fewer and (outcome := attempt(fewer)).status != "untraceable":
                 needed, best = fewer, outcome
         limited = self._limit_integers(best, len(conditions))
-        return limited._replace(error=error) if limited.status == "unexportable" else limited
+        return limited._replace(error=error) if limited.status == "untraceable" else limited
 
     def _limit_integers(self, outcome: Outcome, start: int) -> Outcome:
         """`outcome`, unless the sizes that it needs as integers have too many values."""
@@ -200,21 +211,21 @@ class CaseExporter:
         if has_few_values(wanted, given, self.request.options.max_cases):
             return outcome
         before = outcome.conditions[: positions[0]]
-        return Outcome("unexportable", before, outcome.sizes, culprits=culprits)
+        return Outcome("untraceable", before, outcome.sizes, culprits=culprits)
 
     def _trace(self, sizes: Sizes, known: Sequence[Condition]) -> _Trace:
         fixed = tuple(("==", name, sizes[name]) for name in fixed_names(known))
         scope = make_scope(ExportScope, (*fixed, *self.request.given))
         scope.follow(sizes, known, self._must_be_equal, self._reraisers)
         try:
-            outcome = self._export(scope)
+            outcome = self._run(scope)
         except UnsupportedJaxError:
             raise
         except Exception as error:
             if scope.told_inconclusive and isinstance(error, InconclusiveDimensionOperation):
                 self._reraisers.add(scope.told_inconclusive)
                 return self._trace(sizes, known)
-            outcome = Outcome("unexportable", tuple(scope.conditions), sizes, error=error)
+            outcome = Outcome("untraceable", tuple(scope.conditions), sizes, error=error)
         errors, recent = scope.doubts.behind_errors(), scope.doubts.all[::-1]
         tracing.stop(scope)
         true = {d.claim: d for d in recent[:64] if not d.is_lookup and holds(d.claim, sizes)}
@@ -227,17 +238,12 @@ class CaseExporter:
                 return self._trace(sizes, conditions)
         return trace
 
-    def _export(self, scope: ExportScope) -> Outcome:
+    def _run(self, scope: ExportScope) -> Outcome[Product]:
         arguments = self.request.symbolic_arguments(scope)
-        jitted = self._jit()
-        traced = tracing.run(scope, jitted.trace, *arguments)
-        exported, extras = tracing.run(scope, self._lower, jitted, traced, arguments)
-        derivatives = [exported]
-        for _ in range(self.request.options.vjp_order):
-            derivatives.append(tracing.run(scope, derivatives[-1].vjp))
-        exported = tracing.finish(scope, exported, derivatives[1:])
+        staged = tracing.run(scope, self._how.stage, *arguments)
+        product = self._how.finish(scope, staged, arguments)
         limits = tuple(limits_of(scope))
-        return Outcome("exported", tuple(scope.conditions), scope.sizes, exported, extras, limits)
+        return Outcome("traced", tuple(scope.conditions), scope.sizes, product, limits)
 
 
 def fixed_names(conditions: Sequence[Condition]) -> list[str]:

@@ -1,0 +1,24 @@
+"""What `jax.jit` knows about a call, and JAX has no public name for."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from shape_poly._tracing.patching import module_beside
+
+
+def trace_context() -> Hashable:
+    """The settings, such as the default precision, at whose change `jax.jit` traces again."""
+    return module_beside(jax.typeof, "config").trace_context()
+
+
+def is_jit_disabled() -> bool:
+    return module_beside(jax.typeof, "config").disable_jit.value
+
+
+def weakly_typed(array: np.ndarray) -> Any:
+    """`array` as `jax.device_put` takes it to make a weakly typed result, without compiling."""
+    aval = jax.core.ShapedArray(array.shape, array.dtype, weak_type=True)
+    return module_beside(jax.typeof, "literals").TypedNdArray(array, aval)
