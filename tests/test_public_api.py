@@ -148,13 +148,13 @@ def test_names_that_are_jaxs_own():
 @pytest.mark.parametrize(
     ("package", "forbidden"),
     [
-        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!rules\.conv_geometry )"),
+        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!rules\.conv_geometry |masking\.)"),
         (shape_poly, r"(from|import) (jax\._src|jaxdist)"),
     ],
     ids=["jaxdist", "shape_poly"],
 )
 def test_imports_run_one_way_through_public_names(package, forbidden):
-    """But for the geometry of a conv, which the op shares with its shape rule."""
+    """But for the geometry of a conv, and the masking rules that the ops register."""
     sources = list(Path(package.__file__).parent.rglob("*.py"))
     assert sources
     assert [path for path in sources if re.search(forbidden, path.read_text())] == []

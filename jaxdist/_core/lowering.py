@@ -16,6 +16,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxdist import _native
+from shape_poly._masking.interpreter import Step, rule
+from shape_poly._masking.padded import Padded
 
 Function = Callable[..., Any]
 Vmaps = tuple[tuple[int | None, ...], ...]  # the `in_axes` of each `vmap`, innermost first
@@ -49,7 +51,8 @@ class Lowerings(NamedTuple):
 class Op:
     """A primitive, to be made once at module level and called as `op(*arrays, **options)`.
 
-    `vmap` maps whichever lowering runs. Derivatives are those of the default lowering.
+    `vmap` maps whichever lowering runs. Derivatives are those of the default lowering. On padded
+    arrays, `shape_poly` masks the default lowering too, unless `when_padded` has a faster way.
 
     Args:
         name: What a jaxpr calls it.
@@ -74,6 +77,8 @@ class Op:
         primitive.def_abstract_eval(self._abstract_eval)
         batching.primitive_batchers[primitive] = self._batch
         ad.primitive_jvps[primitive] = self._jvp
+        self._padded_rule: Function | None = None
+        rule(primitive)(self._mask)
         mlir.register_lowering(primitive, partial(self._lower, "default"))
         for platform in ("cpu", "cuda", "tpu"):
             if platform == "cpu" or getattr(lowerings, platform):
@@ -81,6 +86,22 @@ class Op:
 
     def __call__(self, *arrays: jax.Array, **options: Any) -> Any:
         return self._primitive.bind(*vary_alike(*arrays), vmaps=(), **options)
+
+    def when_padded(self, fn: Function) -> Function:
+        """Register `fn(step, *operands, **options)`, a masking rule that may decline with None.
+
+        The operands include the axes of `vmap`, and the options hold their symbolic dimensions.
+        """
+        self._padded_rule = fn
+        return fn
+
+    def _mask(self, step: Step, *operands: Padded, **_: Any) -> Any:
+        params = step.eqn.params
+        options = {name: value for name, value in params.items() if name != "vmaps"}
+        found = self._padded_rule(step, *operands, **options) if self._padded_rule else None
+        if found is None:
+            return step.expand(partial(self._run_default, **params), *operands)
+        return found
 
     def _run_default(self, *arrays: jax.Array, vmaps: Vmaps, **options: Any) -> Any:
         return reduce(jax.vmap, vmaps, partial(self.lowerings.default, **options))(*arrays)
