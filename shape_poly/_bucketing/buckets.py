@@ -13,7 +13,8 @@ from shape_poly._algebra.expression import MAX_SIZE
 
 def as_buckets(caller: str, name: str, given: Any) -> tuple[int, ...]:
     """A user's sequence of sizes, in order."""
-    sizes = np.asarray(given if isinstance(given, np.ndarray | jax.Array) else _listed(given))
+    is_array = isinstance(given, np.ndarray | jax.Array) and not isinstance(given, jax.core.Tracer)
+    sizes = np.asarray(given if is_array else _listed(given))
     is_sequence = sizes.ndim == 1 and sizes.size and sizes.dtype.kind in "iu"
     if not (is_sequence and 1 <= sizes.min() <= sizes.max() <= MAX_SIZE):
         raise ValueError(

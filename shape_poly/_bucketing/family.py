@@ -19,6 +19,7 @@ from shape_poly._cases.request import Options, Request
 from shape_poly._cases.template import Template, read_template
 from shape_poly._masking.cases import Traced, trace, traced_cases
 from shape_poly._masking.interpreter import UnmaskableError
+from shape_poly._masking.sizes import most
 from shape_poly._proof.simplify import shortest
 
 
@@ -105,16 +106,11 @@ class Family:
             )
             yield f"Varying: {'; '.join(listed)}"
             for key, program in form.programs.items():
-                if isinstance(program, Compiled):
-                    where = " and ".join(map(show, self._brief(form, key)))
-                    yield (
-                        f"  compiled up to {show_sizes(dict(key.capacities))}"
-                        + f", where {where}" * bool(where)
-                    )
-
-    def _brief(self, form: _Form, key: _Key) -> Claims:
-        program: Any = form.programs[key]
-        return shortest(key.conditions, self._settings.options.given, program.traced.scope.sizes)
+                if isinstance(program, Compiled) and (bucket := program.bucket):
+                    tops = show_sizes({name: most(bucket.size(name)) for name in bucket.names})
+                    claims = shortest(key.conditions, form.cases.request.given, bucket.witness)
+                    where = " and ".join(map(show, claims))
+                    yield f"  compiled up to {tops}" + f", where {where}" * bool(where)
 
     def _flat(self, *leaves: Any) -> Any:
         args, kwargs = self._layout.unflatten(leaves)

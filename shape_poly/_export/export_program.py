@@ -14,6 +14,7 @@ from shape_poly._cases import refusal
 from shape_poly._cases.attempts import Outcome, Tracing
 from shape_poly._cases.driver import Cases
 from shape_poly._cases.request import ExampleRequest, Request, check_options
+from shape_poly._export.padded_forms import PaddedExport
 from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Contents, StoredCase
 from shape_poly._serving.file import digest
@@ -30,6 +31,7 @@ class _Lowered(NamedTuple):
     exported: Exported
     traced: Any
     constants: list[Any]
+    scope: ExportScope
 
 
 def export_program(
@@ -100,7 +102,7 @@ def export_program(
         types = [*map(jax.typeof, constants), *traced.jaxpr.in_avals]
         structs = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
         lower = jax.export.export(jax.jit(case), platforms=platforms)
-        return _Lowered(tracing.export(scope, lower, structs, vjp_order), traced, constants)
+        return _Lowered(tracing.export(scope, lower, structs, vjp_order), traced, constants, scope)
 
     def export_like(*examples: Any) -> Program:
         request = ExampleRequest(options, examples)
@@ -133,15 +135,18 @@ def _gather(
     request: Request, found: Iterable[Outcome[_Lowered]], first: _Lowered
 ) -> tuple[Contents, list[str]]:
     options, pool = request.options, _WeightPool()
+    without_fn = options._replace(fn=len)  # A program must not keep the model alive.
     cases: list[StoredCase] = []
     seen, given_up = [], []
+    signature = _signature(request, first.traced)
+    names = signature.names
     for outcome in found:
         seen.append(outcome._replace(product=None, error=None))
         is_case = outcome.status == "traced"
         if len(cases) + is_case > options.max_cases or len(seen) > options.max_cases + MAX_FAILURES:
             raise refusal.too_many_cases(request, seen)
         if outcome.product is not None:
-            exported, traced, constants = outcome.product
+            exported, traced, constants, scope = outcome.product
             case = StoredCase(
                 conditions=shortest(outcome.claims, request.given, outcome.sizes),
                 limits=outcome.limits,
@@ -149,13 +154,13 @@ def _gather(
                 weights=tuple(pool.position(constant, bool(cases)) for constant in constants),
                 results=describe(traced.out_info),
                 weak_results=tuple(i for i, a in enumerate(traced.jaxpr.out_avals) if a.weak_type),
+                mask=PaddedExport(without_fn, names, scope, traced.jaxpr),
                 classes=jax.tree.structure(traced.out_info),
             )
             cases.append(case)
         elif outcome.status == "untraceable":
             given_up.append(refusal.given_up(request, outcome))
     name = getattr(options.fn, "__name__", type(options.fn).__name__)
-    signature = _signature(request, first.traced)
     contents = Contents(
         name, signature, tuple(cases), tuple(pool.arrays), options.vjp_order, jax.__version__
     )

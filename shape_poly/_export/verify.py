@@ -3,7 +3,7 @@
 import functools
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.export import Exported
 
-from shape_poly._algebra.expression import MAX_SIZE, Claims, Sizes, Tree, evaluate, show, show_sizes
+from shape_poly._algebra.expression import (
+    MAX_SIZE,
+    Claims,
+    Sizes,
+    Tree,
+    evaluate,
+    show,
+    show_sizes,
+    variables,
+)
 from shape_poly._algebra.parser import parse
 from shape_poly._export.trial_sizes import TrialSizes
 from shape_poly._serving.program import Program, parts_of
@@ -41,8 +50,9 @@ def verify(
 
     Those are the smallest allowed sizes, odd and even ones, equal and unequal ones, the examples'
     own and the next larger. Each costs two compilations. A size at which both fail is passed over.
-    It visits every case and every bucket of a `Program`. At sizes up to 2^31 - 1 it compares the
-    results' shapes alone, which takes no memory.
+    At each it tries the examples' values, and random ones of both signs in the arguments whose
+    sizes vary. It visits every case and every bucket of a `Program`. At sizes up to 2^31 - 1 it
+    compares the results' shapes alone, which takes no memory.
 
     Args:
         exported: From `export` or `jax.export`, before or after serialization; or a `Program`.
@@ -84,11 +94,14 @@ def verify(
         shapes = [[evaluate(dim, sizes) for dim in shape] for shape in subject.shapes]
         return structure.unflatten(map(fill, leaves, shapes))
 
-    def compare(actual: Any, expected: Any, sizes: Sizes) -> None:
+    def compare(actual: Any, expected: Any, sizes: Sizes, values: str = "") -> None:
         actual, expected = subject.compare_as(actual), subject.compare_as(expected)
         if difference := _difference(actual, expected, rtol, atol):
-            raise AssertionError(f"{_at(sizes)}, {difference}.")
+            raise AssertionError(f"{_at(sizes)}{values}, {difference}.")
 
+    # Arguments of fixed size are mostly weights, and many of those must keep their signs.
+    is_data = [bool(variables(*shape)) for shape in subject.shapes]
+    is_data = is_data if any(is_data) else [True] * len(leaves)
     trials = TrialSizes(subject.shapes, [np.shape(leaf) for leaf in leaves], subject.regions)
     for sizes in trials.small():
         if not subject.accepts(*arguments(_abstract, sizes)):
@@ -103,6 +116,8 @@ def verify(
             raise AssertionError(f"{at}, only the export runs. Jit fails: {expected}") from expected
         else:
             compare(actual, expected, sizes)
+            for varied in map(structure.unflatten, _varied(jax.tree.leaves(tiled), is_data)):
+                compare(subject.call(*varied), jitted(*varied), sizes, " on varied values")
             compared = True
     if not compared:
         raise AssertionError("Neither ran at any size, so nothing was compared.") from last_error
@@ -174,6 +189,27 @@ def _tile(leaf: Any, shape: list[int]) -> Any:
     if 0 in have:
         raise ValueError(f"verify: an empty example, of shape {have}, cannot fill {tuple(shape)}.")
     return leaf[np.ix_(*(np.arange(want) % size for want, size in zip(shape, have, strict=True)))]
+
+
+def _varied(leaves: list[Any], is_data: list[bool]) -> Iterator[list[Any]]:
+    """The leaves with other values in the data: first of both signs, and then negative ones."""
+    rng = np.random.default_rng(0)
+
+    def vary(leaf: Any, is_negative: bool) -> Any:
+        like = jax.typeof(leaf)
+        if like.weak_type or jnp.issubdtype(like.dtype, jax.dtypes.prng_key) or not like.size:
+            return leaf
+        example = np.asarray(leaf)
+        if not jnp.issubdtype(like.dtype, jnp.inexact):  # An index has to stay in its range.
+            low, high = min(int(example.min()), 0), max(int(example.max()), 1)
+            wide = np.uint64 if low == 0 else np.int64
+            return rng.integers(low, high, like.shape, wide, endpoint=True).astype(like.dtype)
+        magnitudes = np.nan_to_num(np.abs(example).astype(np.float64), posinf=0)
+        values = rng.standard_normal(like.shape) * (magnitudes.mean() or 1)
+        return np.asarray(-abs(values) if is_negative else values).astype(like.dtype)
+
+    for is_negative in (False, True):
+        yield [vary(x, is_negative) if flag else x for x, flag in zip(leaves, is_data, strict=True)]
 
 
 def _run(fn: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -18,7 +18,7 @@ from jax.extend.core import Literal, Primitive, jaxprs_in_params, primitives
 from shape_poly._cases.attempts import summary
 from shape_poly._cases.refusal import located
 from shape_poly._masking import batch_sums
-from shape_poly._masking.buffers import fit
+from shape_poly._masking.buffers import dtype_of, fit
 from shape_poly._masking.padded import Frame, Padded
 from shape_poly._masking.reasons import REASONS
 from shape_poly._masking.sizes import TrueShape, buffers, varies
@@ -38,7 +38,17 @@ _PUBLIC = {
 
 
 class UnmaskableError(InconclusiveDimensionOperation):
-    """A primitive cannot run on padded buffers."""
+    """A primitive cannot run on padded buffers.
+
+    Attributes:
+        lines: Those that traced it, outermost first.
+        reason: The message without the lines, whose paths a file must not hold.
+    """
+
+    def __init__(self, lines: Sequence[frames.Line], reason: str, caller: str = "") -> None:
+        remedy = "Move that call out of the function, or give it arrays whose sizes are fixed."
+        super().__init__(f"{caller}: " * bool(caller) + located(lines, reason, remedy))
+        self.lines, self.reason = lines, reason
 
 
 class NoRuleError(Exception):
@@ -126,7 +136,11 @@ def run(frame: Frame, jaxpr: Any, operands: Sequence[Padded]) -> list[Padded]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
 
     def read(var: Any) -> Padded:
-        return frame.hold(var.val, np.shape(var.val)) if isinstance(var, Literal) else values[var]
+        if not isinstance(var, Literal):
+            return values[var]
+        # A literal's own type names the mesh too.
+        value = np.array(var.val, dtype_of(var.val)) if frame.erases_mesh else var.val
+        return frame.hold(value, np.shape(value))
 
     outer_names = source_info_util.current_name_stack()
     for eqn in jaxpr.eqns:
@@ -150,24 +164,23 @@ def _apply(step: Step, operands: list[Padded]) -> list[Padded]:
         if step.frame.sums_batch:
             batch_sums.note_totals(step, operands, results)
         return results
-    except UnmaskableError:
-        raise
+    except UnmaskableError as error:
+        if frames.users_lines(error.lines):
+            raise
+        # The lines of an equation begin at the innermost `jit`.
+        lines = (*frames.lines_of(step.eqn.source_info), *error.lines)
+        raise UnmaskableError(lines, error.reason) from error.__cause__
     except NoRuleError as error:
         raise refusal(step.eqn, str(error)) from None
     except Exception as error:
         raise refusal(step.eqn, f"its rule failed ({summary(error)})") from error
 
 
-def refusal(eqn: Any, reason: str) -> UnmaskableError:
+def refusal(eqn: Any, why: str) -> UnmaskableError:
     shapes = ", ".join(str(getattr(var.aval, "shape", ())) for var in eqn.invars[:4])
-    return UnmaskableError(
-        located(
-            frames.lines_of(eqn.source_info),
-            f"The primitive `{eqn.primitive.name}` cannot run on padded arrays: {reason}."
-            + f" Its operands have the shapes {shapes}." * bool(shapes),
-            "Move that call out of the function, or give it arrays whose sizes are fixed.",
-        )
-    )
+    reason = f"The primitive `{eqn.primitive.name}` cannot run on padded arrays: {why}."
+    operands = f" Its operands have the shapes {shapes}." * bool(shapes)
+    return UnmaskableError(frames.lines_of(eqn.source_info), reason + operands)
 
 
 def _fitted(frame: Frame, result: Any, shape: TrueShape) -> Padded:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._algebra.expression import (
+    MAX_SIZE,
     Claims,
     Sizes,
     evaluate,
@@ -32,7 +33,7 @@ from shape_poly._masking.interpreter import refusal as refuse_equation
 from shape_poly._masking.program import MaskedProgram
 from shape_poly._masking.reasons import COLLECTIVES, REASONS
 from shape_poly._masking.sizes import TRACED_OPERATORS
-from shape_poly._proof.prove import ANY, proves, smallest
+from shape_poly._proof.prove import ANY, smallest
 from shape_poly._tracing.dispatch import trace_context
 
 MAX_CASES = 64
@@ -115,6 +116,7 @@ class _Case(NamedTuple):
     """A traced case, which holds where `claims` do. Its other variables are 0."""
 
     claims: Claims
+    limits: Claims  # under which no size overflows
     traced: Traced
     program: MaskedProgram
 
@@ -227,21 +229,20 @@ class _Signature:
             for eqn in equations(traced.jaxpr):
                 if eqn.primitive.name in COLLECTIVES:
                     raise refuse_equation(eqn, REASONS["psum"])
-            primitive.check(program, [*map(jax.typeof, traced.constants), *self._types])
+            primitive.check(program)
         except UnmaskableError as error:
-            raise UnmaskableError(f"masked: {error}") from error.__cause__
-        for claim in outcome.claims:
-            program.bucket.limit(("+", claim[1], 0))
-            program.bucket.limit(("+", claim[2], 0))
-        limits = [
-            c
-            for c in (*outcome.limits, *program.bucket.limits)
-            if not proves(c, given[len(self.capacities) :])
-        ]
-        return _Case((*given, *outcome.claims, *limits), traced, program)
+            raise UnmaskableError(error.lines, error.reason, "masked") from error.__cause__
+        for _, a, b in outcome.claims:
+            bucket.limit(a)
+            bucket.limit(b)
+        limits = tuple(c for c in (*outcome.limits, *bucket.limits) if not bucket.proves(c))
+        return _Case((*given, *outcome.claims), limits, traced, program)
 
     def _require_a_case(self, sizes: Sizes) -> None:
-        if any(all(holds(claim, sizes) for claim in case.claims) for case in self._cases):
+        if any(
+            all(holds(claim, sizes) for claim in (*case.claims, *case.limits))
+            for case in self._cases
+        ):
             return
         where = f"masked: the function cannot run at {show_sizes(sizes)}"
         if broken := [claim for claim in self._given if not holds(claim, sizes)]:
@@ -266,6 +267,8 @@ class _Signature:
         shapes: list[Any] = [(np.int32(-1),) * len(shape) for shape in self._shapes]
         for case, own in zip(self._cases, constants, strict=True):
             active = jnp.asarray(evaluate(("and", ANY, *case.claims), values, TRACED_OPERATORS))
+            if case.limits:
+                active &= _within_limits(case.limits, values)
             own_sizes = [values[name] for name in case.program.bucket.names]
             found = primitive.call(case.program, active, own_sizes, [*own, *arrays])
             for i, (result, shape) in enumerate(
@@ -277,6 +280,13 @@ class _Signature:
                     jnp.where(active, *pair) for pair in zip(lengths, shapes[i], strict=True)
                 )
         return results, shapes
+
+
+def _within_limits(limits: Claims, values: Mapping[str, Any]) -> Any:
+    """Computed in floats, since integers would wrap around; with a margin for their rounding."""
+    margin = {MAX_SIZE: MAX_SIZE - 2**12, -MAX_SIZE: 2**12 - MAX_SIZE}
+    floats = {name: value.astype(np.float32) for name, value in values.items()}
+    return evaluate(substitute(("and", *limits), margin), floats, TRACED_OPERATORS)
 
 
 def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:

@@ -20,7 +20,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from shape_poly._cases.attempts import summary
 from shape_poly._cases.refusal import located
 from shape_poly._masking.buffers import fit
-from shape_poly._masking.interpreter import UnmaskableError, traits_of
+from shape_poly._masking.interpreter import traits_of
 from shape_poly._masking.program import MaskedProgram
 from shape_poly._tracing import frames
 
@@ -51,10 +51,11 @@ def call(
     return _bind(program, (), [active, *sizes, *fitted])
 
 
-def check(program: MaskedProgram, types: Sequence[Any]) -> None:
-    """Raises now what lowering `program` for arrays of these types would raise."""
+def check(program: MaskedProgram) -> None:
+    """Raises now what lowering `program` would raise. JAX keeps the trace for that lowering."""
     header = [jax.typeof(np.True_), *[jax.typeof(np.int64(0))] * len(program.bucket.names)]
-    operands = map(_unsharded, (*header, *types))
+    arrays = (aval.update(shape=program.buffer_of(aval)) for aval in program.jaxpr.in_avals)
+    operands = map(_unsharded, (*header, *arrays))
     program.jitted(jax.default_backend() == "cpu", ()).trace(*operands)  # type: ignore[attr-defined]
 
 
@@ -131,7 +132,7 @@ def _differentiate(fn: Callable[..., Any], *avals: Any, **options: Any) -> Any:
     try:
         return jax.make_jaxpr(fn, **options)(*avals)
     except InconclusiveDimensionOperation as error:
-        raise UnmaskableError(
+        raise InconclusiveDimensionOperation(
             "masked: the derivative cannot be traced for every size: "
             + located(
                 frames.failing_lines(error),

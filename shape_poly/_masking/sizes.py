@@ -119,7 +119,7 @@ class Bucket:
         self.limits: dict[Claim, None] = {}
         self._scope = scope_of(*capacities.values())
         caps = () if self._scope else tuple(("<=", *pair) for pair in capacities.items())
-        self._given, self._witness = (*caps, *facts), witness
+        self._given, self.witness = (*caps, *facts), witness
         self._sizes: dict[Tree, Extent] = {}
         self._by_value: dict[int, list[Size]] = {}
         self._lock = threading.RLock()
@@ -154,11 +154,14 @@ class Bucket:
     def is_never_negative(self, tree: Tree) -> bool:
         return interval(tree, self._given)[0] >= 0
 
+    def proves(self, claim: Claim) -> bool:
+        return proves(claim, bearing_on(claim, self._given))
+
     def _identify(self, tree: Tree) -> Extent:
         def equals(other: Tree) -> bool:
-            return proves(claim := ("==", tree, other), bearing_on(claim, self._given))
+            return self.proves(("==", tree, other))
 
-        value = evaluate(tree, self._witness)
+        value = evaluate(tree, self.witness)
         if equals(value):
             return value
         alike = self._by_value.setdefault(value, [])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.export import Exported
@@ -33,23 +33,16 @@ class Case:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class StoredCase:
-    """A `Case`, with what it takes to choose, call and save it.
+class StoredExport:
+    """An export, with what it takes to choose and call it.
 
     Attributes:
         limits: The bounds under which no size overflows.
-        weights: Positions among the program's weights.
-        weak_results: The positions of the weakly typed results, which JAX does not serialize.
-        classes: The result's own pytree classes, which a file does not keep.
     """
 
     conditions: Claims
     limits: Claims
     serialized: bytes
-    weights: tuple[int, ...]
-    results: Structure
-    weak_results: tuple[int, ...]
-    classes: Any = None
 
     @functools.cached_property
     def exported(self) -> Exported:
@@ -59,6 +52,67 @@ class StoredCase:
     def result_shapes(self) -> list[tuple[Tree, ...]]:
         return [tuple(map(tree_of, aval.shape)) for aval in self.exported.out_avals]
 
+    def exported_at(self, sizes: Sizes, weak_results: Sequence[int]) -> Exported:
+        """The export with its results' types filled in. JAX would work them out in int32."""
+        is_concrete = not any(map(jax.export.is_symbolic_dim, sizes.values()))
+        shapes = (
+            self.shapes_at(sizes) if is_concrete else [a.shape for a in self.exported.out_avals]
+        )
+        pairs = enumerate(zip(self.exported.out_avals, shapes, strict=True))
+        avals = [a.update(shape=shape, weak_type=i in weak_results) for i, (a, shape) in pairs]
+        return dataclasses.replace(self.exported, out_avals=tuple(avals))
+
+    def shapes_at(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        return [tuple(evaluate(size, sizes) for size in shape) for shape in self.result_shapes]
+
+
+class PaddedForm(StoredExport):
+    """A case that takes padded arrays. Its variables are the capacities, not the true sizes.
+
+    It takes the case's weights, an empty array of the shape `(0, *capacities)`, each true size as
+    an int32 scalar, and then the padded arrays. It returns a list of padded results.
+    """
+
+    @functools.cached_property
+    def argument_shapes(self) -> list[tuple[Tree, ...]]:
+        return [tuple(map(tree_of, aval.shape)) for aval in self.exported.in_avals]
+
+
+class Masking(NamedTuple):
+    """How a case runs on padded arrays.
+
+    Attributes:
+        forms: Usually one, for all buckets.
+        limits: The bounds on the true sizes under which none overflows in a form.
+        refusal: Why there is no form.
+    """
+
+    forms: tuple[PaddedForm, ...] = ()
+    limits: Claims = ()
+    refusal: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StoredCase(StoredExport):
+    """A `Case`, with what it takes to call, pad and save it.
+
+    Attributes:
+        weights: Positions among the program's weights.
+        weak_results: The positions of the weakly typed results, which JAX does not serialize.
+        mask: Makes its `masking`, which takes longer than the export did.
+        classes: The result's own pytree classes, which a file does not keep.
+    """
+
+    weights: tuple[int, ...]
+    results: Structure
+    weak_results: tuple[int, ...]
+    mask: Callable[[], Masking]
+    classes: Any = None
+
+    @functools.cached_property
+    def masking(self) -> Masking:
+        return self.mask()
+
     @functools.cached_property
     def unflatten(self) -> Callable[[Sequence[Any]], Any]:
         if self.classes is not None:
@@ -66,19 +120,6 @@ class StoredCase:
         structure: Any
         order, structure = jax.tree.flatten(rebuild(self.results, itertools.count()))
         return lambda leaves: structure.unflatten([leaves[i] for i in order])
-
-    def exported_at(self, sizes: Sizes) -> Exported:
-        """The export with its results' types filled in. JAX would work them out in int32."""
-        is_concrete = not any(map(jax.export.is_symbolic_dim, sizes.values()))
-        shapes = (
-            self.shapes_at(sizes) if is_concrete else [a.shape for a in self.exported.out_avals]
-        )
-        pairs = enumerate(zip(self.exported.out_avals, shapes, strict=True))
-        avals = [a.update(shape=shape, weak_type=i in self.weak_results) for i, (a, shape) in pairs]
-        return dataclasses.replace(self.exported, out_avals=tuple(avals))
-
-    def shapes_at(self, sizes: Sizes) -> list[tuple[int, ...]]:
-        return [tuple(evaluate(size, sizes) for size in shape) for shape in self.result_shapes]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

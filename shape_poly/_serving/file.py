@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import numpy as np
 
 from shape_poly._algebra.expression import Claims, show
 from shape_poly._algebra.parser import parse, parse_claim
-from shape_poly._serving.contents import Contents, StoredCase
+from shape_poly._serving.contents import Contents, Masking, PaddedForm, StoredCase, StoredExport
 from shape_poly._serving.padding import Buckets, check_buckets
 from shape_poly._serving.signature import Argument, Signature
 from shape_poly._serving.structure import rebuild
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST = 16 * 2**20  # characters
 MAX_TEXT = 16 * 2**10  # characters in a size or a condition
 
@@ -27,6 +28,9 @@ _MANIFEST, _CHECKSUM = "shape_poly", "shape_poly.sha256"
 _STORED_AS_THEY_ARE = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_OF_VERSION_1 = Masking(
+    refusal="It was saved in format version 1, which cannot be padded exactly. Export it again."
+)
 
 
 class _RefusalError(ValueError):
@@ -40,9 +44,9 @@ def write(path: str | os.PathLike[str], contents: Contents, buckets: Buckets) ->
     if not target.parent.is_dir():
         raise FileNotFoundError(f"save: the folder of {path} does not exist. Create it first.")
     tensors = {f"weight.{i}": _to_tensor(weight) for i, weight in enumerate(contents.weights)}
-    tensors |= {
-        f"case.{i}": np.frombuffer(c.serialized, np.uint8) for i, c in enumerate(contents.cases)
-    }
+    for i, case in enumerate(contents.cases):
+        for name, stored in [(f"case.{i}", case), *_named_forms(i, case)]:
+            tensors[name] = np.frombuffer(stored.serialized, np.uint8)
     try:
         manifest = json.dumps(_manifest(contents, buckets, tensors), default=_refuse_key)
     except TypeError as error:
@@ -90,17 +94,29 @@ def _manifest(contents: Contents, buckets: Buckets, tensors: dict[str, np.ndarra
         ],
         "cases": [
             {
-                "tensor": f"case.{i}",
-                "conditions": [*map(show, case.conditions)],
-                "limits": [*map(show, case.limits)],
+                **_entry(f"case.{i}", case),
                 "weights": [f"weight.{position}" for position in case.weights],
                 "results": case.results,
                 "weak_results": case.weak_results,
+                "padded": {
+                    "forms": [_entry(*pair) for pair in _named_forms(i, case)],
+                    "limits": [*map(show, case.masking.limits)],
+                    "refusal": case.masking.refusal,
+                },
             }
             for i, case in enumerate(contents.cases)
         ],
         "sha256": {name: digest(tensor) for name, tensor in tensors.items()},
     }
+
+
+def _named_forms(index: int, case: StoredCase) -> list[tuple[str, PaddedForm]]:
+    return [(f"case.{index}.padded.{i}", form) for i, form in enumerate(case.masking.forms)]
+
+
+def _entry(tensor: str, stored: StoredExport) -> dict[str, Any]:
+    conditions, limits = ([*map(show, claims)] for claims in (stored.conditions, stored.limits))
+    return {"tensor": tensor, "conditions": conditions, "limits": limits}
 
 
 def _refuse_key(key: Any) -> Any:
@@ -167,20 +183,34 @@ def _contents(manifest: Any, stored: Any) -> tuple[Contents, Buckets]:
             raise ValueError(f"{name} does not match its checksum")
         return array
 
+    def export_of(entry: Any) -> tuple[Claims, Claims, bytes]:
+        conditions, limits = _claims(entry["conditions"]), _claims(entry["limits"])
+        return conditions, limits, tensor(entry["tensor"]).tobytes()
+
+    def masking_of(case: Any) -> Callable[[], Masking]:
+        if manifest["format_version"] == 1:
+            return lambda: _OF_VERSION_1
+        padded = case["padded"]
+        forms = tuple(PaddedForm(*export_of(form)) for form in padded["forms"])
+        for form in forms:
+            _require_readable(form, manifest["jax_version"])
+        masking = Masking(forms, _claims(padded["limits"]), padded["refusal"])
+        return lambda: masking
+
     positions = {weight["tensor"]: i for i, weight in enumerate(manifest["weights"])}
     cases = tuple(
         StoredCase(
-            conditions=_claims(case["conditions"]),
-            limits=_claims(case["limits"]),
-            serialized=tensor(case["tensor"]).tobytes(),
+            *export_of(case),
             weights=tuple(positions[name] for name in case["weights"]),
             results=case["results"],
             weak_results=tuple(case["weak_results"]),
+            mask=masking_of(case),
         )
         for case in manifest["cases"]
     )
     for case in cases:
         _require_readable(case, manifest["jax_version"])
+        case.unflatten(case.exported.out_avals)  # raises if the results' structure is malformed
     types = cases[0].exported.in_avals[len(cases[0].weights) :]
     arguments = tuple(
         Argument(a["position"], a["name"], aval.dtype, tuple(parse(_short(s)) for s in a["shape"]))
@@ -198,9 +228,9 @@ def _contents(manifest: Any, stored: Any) -> tuple[Contents, Buckets]:
     return contents, check_buckets(contents, manifest["buckets"])
 
 
-def _require_readable(case: StoredCase, version: str) -> None:
+def _require_readable(stored: StoredExport, version: str) -> None:
     try:
-        exported = case.exported
+        exported = stored.exported
         if version != jax.__version__:
             exported.mlir_module()  # JAX would read it only at the first call.
     except Exception as error:
@@ -211,7 +241,6 @@ def _require_readable(case: StoredCase, version: str) -> None:
             f"was written by JAX {version}, which is too {'new' if is_newer else 'old'} for this "
             f"JAX {jax.__version__} to read. Install JAX {version}, or export the program again."
         ) from error
-    case.unflatten(exported.out_avals)  # raises if the results' structure is malformed
 
 
 def _release(version: str) -> list[int]:

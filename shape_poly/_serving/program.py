@@ -3,15 +3,19 @@
 import contextlib
 import copy
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
-from shape_poly._algebra.expression import show
+from shape_poly._algebra.expression import Sizes, holds, show, show_sizes
+from shape_poly._bucketing.padding import resize_buffers
 from shape_poly._serving import file, padding
 from shape_poly._serving.contents import Case, Contents
-from shape_poly._serving.executables import Executables
+from shape_poly._serving.executables import Executable, Executables
+from shape_poly._serving.signature import Shapes
 from shape_poly._serving.structure import leaf_order
 
 MAX_STRUCTURES = 16  # pytree structures of the arguments whose leaf order is cached
@@ -40,6 +44,7 @@ class Program:
         self.cases = tuple(Case(tuple(map(show, c.conditions)), c.exported) for c in contents.cases)
         self._contents: Contents = contents
         self._buckets: padding.Buckets = {}
+        self._has_warned = False
         self._executables = Executables(contents)
         self._orders: dict[Any, list[int]] = {}
 
@@ -68,48 +73,66 @@ class Program:
                 "`ShapeDtypeStruct`."
             )
         shapes = signature.shapes(arrays)
-        if not self._buckets:
+        slot, sizes = self._slot(shapes) if self._buckets else (None, {})
+        if slot is None:
             executable = self._executables[shapes]
             self._remember_order(args)
             return executable.case.unflatten(executable(arrays))
-        larger, wanted = padding.plan(self._contents, self._buckets, shapes)
-        for position, shape in zip(signature.symbolic, larger, strict=True):
-            arrays[position] = padding.pad(arrays[position], shape)
-        executable = self._executables[larger]
-        return executable.case.unflatten([*map(padding.cut, executable(arrays), wanted)])
+        executable = self._executables[slot]
+        results = executable(_padded_arguments(executable, arrays, slot, sizes))
+        return slot.case.unflatten(_resized(results, slot.case.shapes_at(sizes)))
 
     def accepts(self, *args: Any) -> bool:
         """Whether a call would take these arrays or `jax.ShapeDtypeStruct`s. Nothing compiles."""
+        signature = self._contents.signature
         try:
-            self._contents.choose(self._shapes_to_compile(self._contents.signature.arrays(args)))
+            _, sizes = self._contents.choose(shapes := signature.shapes(signature.arrays(args)))
+            padding.capacities_for(self._contents, self._buckets, shapes, sizes)
         except ValueError:
             return False
         return True
 
     def warm(self, *args: Any) -> None:
-        """Compiles ahead for arrays or `jax.ShapeDtypeStruct`s. It raises what a call would."""
+        """Compiles ahead for arrays or `jax.ShapeDtypeStruct`s. It raises what a call would.
+
+        A padded program compiles for their whole bucket, with each case that occurs in it.
+        """
         arrays = self._contents.signature.arrays(args)
-        executable = self._executables[self._shapes_to_compile(arrays)]
-        executable.compile() if self._buckets else executable.warm(arrays)
+        shapes = self._contents.signature.shapes(arrays)
+        slot, sizes = self._slot(shapes) if self._buckets else (None, {})
+        if slot is None:
+            self._executables[shapes].warm(arrays)
+            return
+        capacities = dict(slot.capacities)
+        for case in padding.cases_within(self._contents, self._buckets, capacities):
+            if other := padding.slot_for(case, self._buckets, capacities):
+                executable = self._executables[other]
+                executable.warm(_padded_arguments(executable, arrays, other, sizes))
 
     def padded(self, **buckets: Sequence[int]) -> "Program":
-        """A program that compiles once for each bucket, and not once for each size.
+        """A program with the same results that compiles once for each bucket, not for each size.
 
-        It appends zeros to each axis whose spec is exactly the variable, up to the next bucket, and
-        cuts each result back. That is right for causal models and for those that take a mask;
-        `verify` tells. A size past the last bucket is a `ValueError`.
+        It pads the arguments up to the next bucket, runs the function so that the padding changes
+        nothing, and cuts the results back. A size past the last bucket is a `ValueError`.
 
         Args:
             **buckets: The sizes to pad to, by variable: `t=(16, 32, 64)`.
+
+        Warns:
+            UserWarning: Once, at a call that has to run at its true sizes. That is so where a
+                primitive has no masking rule, and for a file of format version 1.
         """
         result = copy.copy(self)  # It shares the weights and what is compiled.
         result._buckets = {**self._buckets, **padding.check_buckets(self._contents, buckets)}
+        result._has_warned = False
         return result
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program, with its weights and buckets, as one safetensors file.
 
-        An earlier file of that name stays whole until the new one is complete.
+        It holds each case twice, the second time for padded arrays, so that buckets can also be
+        chosen after `load`. An earlier file of that name stays whole until the new one is
+        complete.
         """
         file.write(path, self._contents, self._buckets)
 
@@ -120,15 +143,41 @@ class Program:
         count = len(self.cases)
         return f"<Program {self._contents.name} of {count} case{'s' * (count != 1)}>"
 
-    def _shapes_to_compile(self, arrays: list[Any]) -> Any:
-        shapes = self._contents.signature.shapes(arrays)
-        return padding.plan(self._contents, self._buckets, shapes)[0] if self._buckets else shapes
+    def _slot(self, shapes: Shapes) -> tuple[padding.Slot | None, Sizes]:
+        """Where a request of these shapes runs padded, and its true sizes."""
+        case, sizes = self._contents.choose(shapes)
+        capacities = padding.capacities_for(self._contents, self._buckets, shapes, sizes)
+        if any(map(jax.export.is_symbolic_dim, sizes.values())):
+            return None, sizes
+        slot = padding.slot_for(case, self._buckets, capacities)
+        if slot and all(holds(claim, sizes) for claim in case.masking.limits):
+            return slot, sizes
+        if not self._has_warned:
+            self._has_warned = True
+            reason = case.masking.refusal or f"The bucket {show_sizes(capacities)} is too large."
+            warnings.warn(
+                f"padded: the program runs at the true sizes, and will compile for each. {reason}",
+                stacklevel=3,
+            )
+        return None, sizes
 
     def _remember_order(self, args: tuple[Any, ...]) -> None:
         structure = jax.tree.structure(args)
         is_new = structure not in self._orders and len(self._orders) < MAX_STRUCTURES
         if is_new and (order := leaf_order(self._contents.signature.structure, args)) is not None:
             self._orders[structure] = order
+
+
+def _padded_arguments(
+    executable: Executable, arrays: list[Any], slot: padding.Slot, sizes: Sizes
+) -> list[Any]:
+    buffers = _resized(arrays, [each.shape for each in executable.types[:-1]])
+    return [*buffers, np.array([sizes[name] for name in slot.padded], np.int32)]
+
+
+def _resized(arrays: list[Any], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    changed = {i: shape for i, shape in enumerate(shapes) if arrays[i].shape != shape}
+    return resize_buffers(arrays, changed)
 
 
 def parts_of(program: Program) -> tuple[Contents, padding.Buckets]:

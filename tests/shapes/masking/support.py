@@ -1,5 +1,6 @@
 """Compares a masked function with the function itself, with poison in the padding."""
 
+import contextlib
 import zlib
 
 import jax
@@ -113,3 +114,23 @@ def assert_masks(fn, specs, capacities, seed="", trials=2, gradient=False, **opt
         if (compared := compared + 1) == trials:
             return
     assert compared, "the function raised at every size that was tried"
+
+
+def assert_masks_ragged(fn, specs, capacities, rng, count=3):
+    """`vmap` of `masked(fn)` gives each example what `fn` gives it alone."""
+    texts = [spec.rpartition(":")[2] for spec in specs]
+    masked, examples = shape_poly.masked(fn, *texts), []
+    for sizes in trial_sizes(rng, capacities, 8 * count):
+        args = [draw(rng, spec, sizes) for spec in specs]
+        with contextlib.suppress(TypeError, ValueError, IndexError, ZeroDivisionError):
+            expected = jax.jit(fn)(*args)
+            pairs = zip(args, texts, strict=True)
+            examples.append(
+                (sizes, [poisoned(rng, x, shape_at(t, capacities)) for x, t in pairs], expected)
+            )
+        if len(examples) == count:
+            break
+    stacked = jax.tree.map(lambda *xs: np.stack(xs), *(example[:2] for example in examples))
+    batch = jax.jit(jax.vmap(lambda sizes, buffers: masked(*buffers, **sizes)))(*stacked)
+    for i, (sizes, _, expected) in enumerate(examples):
+        assert_in_corner(jax.tree.map(lambda x, i=i: x[i], batch), expected, context=str(sizes))

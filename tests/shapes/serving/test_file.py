@@ -71,12 +71,28 @@ def test_it_comes_back_whole(program, path):
     assert str(loaded) == str(program)
     loaded.save(path.with_name("again"))
     assert_is_the_model(load(path.with_name("again")))
-    assert sorted(safetensors.numpy.load_file(path)) == ["case.0", "case.1", "weight.0"]
+    cases = ["case.0", "case.0.padded.0", "case.1", "case.1.padded.0"]
+    assert sorted(safetensors.numpy.load_file(path)) == [*cases, "weight.0"]
 
 
 def test_a_file_of_version_1_opens():
     """Written once from `model`, by JAX 0.10.2. Never write it again."""
     assert_is_the_model(load(STORED / "version_1.safetensors"))
+
+
+def test_a_file_of_version_1_is_not_padded_and_says_so_once(tmp_path):
+    padded = load(STORED / "version_1.safetensors").padded(b=(8,))
+    padded.save(tmp_path / "again")
+    for program in (padded, load(tmp_path / "again")):
+        with pytest.warns(UserWarning, match="compile for each.*format version 1") as caught:
+            assert_is_the_model(program)
+        assert len(caught) == 1
+
+
+def test_a_file_of_version_2_opens_and_pads():
+    """Written once from `model`, by JAX 0.10.2. Never write it again."""
+    assert_is_the_model(load(STORED / "version_2.safetensors"))
+    assert_is_the_model(load(STORED / "version_2.safetensors").padded(b=(8,)))
 
 
 def test_what_release_0_1_0_stored_opens():
@@ -219,7 +235,7 @@ def from_a_newer_jax(manifest, tensors):
 @pytest.mark.parametrize(
     ("change", "is_signed", "complaint"),
     [
-        (lambda m, t: m.update(format_version=2), False, "format version 2, which is newer"),
+        (lambda m, t: m.update(format_version=3), False, "format version 3, which is newer"),
         (from_a_newer_jax, True, "written by JAX 99.1.0, which is too new"),
         (lambda m, t: m.update(name="x" * 2**24), False, "at most 16,777,216"),
         (lambda m, t: m.update(name="other"), False, "manifest does not match its checksum"),

@@ -91,14 +91,25 @@ def test_visits_every_case_of_a_program():
         verify(program, lambda x: fn(x, 4.0), normal(4))
 
 
-def test_catches_a_model_that_padding_changes():
+def test_passes_padded_programs_that_mix_their_elements():
     def centred(x):
         return x - x.mean()
 
-    for buckets in [(4, 8), (1, 300)]:
-        verify(export_program(jnp.cumsum, "t")(normal(4)).padded(t=buckets), jnp.cumsum, normal(4))
-        with pytest.raises(AssertionError, match="differs"):
-            verify(export_program(centred, "t")(normal(4)).padded(t=buckets), centred, normal(4))
-    merging = export_program(jnp.ravel, "b, t")(normal(1, 4)).padded(t=(4, 8))
-    with pytest.raises(AssertionError, match="differs"):
-        verify(merging, jnp.ravel, normal(1, 4))
+    verify(export_program(centred, "t")(normal(4)).padded(t=(1, 300)), centred, normal(4))
+    verify(
+        export_program(jnp.ravel, "b, t")(normal(1, 4)).padded(t=(4, 8)), jnp.ravel, normal(1, 4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fn", "example"),
+    [
+        (lambda x: x.max(1), np.ones((2, 3), np.float32)),
+        (lambda x: x.mean(1), np.zeros((2, 3), np.float32)),
+        (lambda x: x.mean(1), np.zeros((2, 3), np.int32)),
+    ],
+)
+def test_finds_what_the_examples_own_values_hide(fn, example):
+    zero_padded = export(lambda x: fn(jnp.pad(x, ((0, 0), (0, 2)))), "b, t")(example)
+    with pytest.raises(AssertionError, match="on varied values, the result differs"):
+        verify(zero_padded, fn, example)
