@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jaxdist._average import cpu, cuda, default
+from jaxdist._average import cpu, cuda, default, padded
 from jaxdist._average.default import Axes, Pair
 from jaxdist._core.exponents import ldexp, split_float, times_power_of_two
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
@@ -26,6 +26,7 @@ _sum = Op(
     ),
     multiple_results=True,
 )
+_sum.when_padded(padded.sum_of_products)
 
 
 def _normalized_sum(*factors: jax.Array, axes: Axes) -> Pair:

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxdist._categorical import accelerator, cpu, default, native
+from jaxdist._categorical import accelerator, cpu, default, native, padded
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
 
 keep = Op(
@@ -18,6 +18,11 @@ _pick = LinearOp(
     Lowerings(default.pick),
     transpose=Lowerings(default.place, native=native.place),
 )
+keep.when_padded(padded.keep)
+sums_to_the_end.when_padded(padded.running_sums)
+sums_to_the_end.transpose.when_padded(padded.running_sums)
+_pick.when_padded(padded.pick)
+_pick.transpose.when_padded(padded.place)
 
 
 def pick(rows: jax.Array, index: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 import shape_poly
-from jaxdist._categorical import native, ops
+from jaxdist._categorical import native, ops, padded
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._sampling.bits import rank_of
@@ -59,6 +59,7 @@ def _of_logits(
 
 
 _log_prob_of_logits = Op("log_prob", Lowerings(_of_logits, native=native.look_up))
+_log_prob_of_logits.when_padded(padded.log_prob)
 
 
 @rowwise()

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._sampling.noise import gumbel, row_seeds
+from jaxdist._sampling.noise import row_seeds
+from jaxdist._sampling.ops import gumbel
 from jaxdist._sampling.rows import Normalized, Rows, rowwise
 from jaxdist._sampling.weights import nan_unless
 from shape_poly import Dim
@@ -21,7 +22,8 @@ def relaxed_sample(
     @rowwise(per_class=True)
     def relax(key: jax.Array, rows: Normalized, temperature: jax.Array) -> jax.Array:
         logits = rows.log_probs(rows.entries)
-        noise = gumbel(row_seeds(key.reshape(())), (*shape, logits.shape[-1]), logits.dtype)
+        seeds = row_seeds(key.reshape(()))
+        noise = gumbel(seeds, shape=(*shape, logits.shape[-1]), dtype=logits.dtype)
         scores = logits + noise
         temperature = temperature.astype(scores.dtype)
         positive = temperature > 0

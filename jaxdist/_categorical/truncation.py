@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._categorical import native, ops
+from jaxdist._categorical import native, ops, padded
 from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._sampling.indexing import as_index
 from jaxdist._sampling.ops import row_sum
@@ -75,3 +75,4 @@ def _truncate(
 
 
 _truncate_logits = Op("truncate_logits", Lowerings(_truncate, native=native.truncate))
+_truncate_logits.when_padded(padded.truncate_logits)

@@ -87,13 +87,12 @@ class Op:
     def __call__(self, *arrays: jax.Array, **options: Any) -> Any:
         return self._primitive.bind(*vary_alike(*arrays), vmaps=(), **options)
 
-    def when_padded(self, fn: Function) -> Function:
+    def when_padded(self, fn: Function) -> None:
         """Register `fn(step, *operands, **options)`, a masking rule that may decline with None.
 
         The operands include the axes of `vmap`, and the options hold their symbolic dimensions.
         """
         self._padded_rule = fn
-        return fn
 
     def _mask(self, step: Step, *operands: Padded, **_: Any) -> Any:
         params = step.eqn.params

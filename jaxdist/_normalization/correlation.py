@@ -11,7 +11,7 @@ from jax.core import min_dim
 from jax.custom_derivatives import SymbolicZero
 
 from jaxdist._core.lowering import Function, LinearOp, Lowerings, vary_alike
-from jaxdist._normalization import cuda, default, tpu
+from jaxdist._normalization import cuda, default, padded, tpu
 from jaxdist._normalization.default import MOST_UNROLLED_SHIFTS, Axes
 from shape_poly import Dim
 
@@ -25,11 +25,11 @@ def correlate(plane: jax.Array, kernel: jax.Array, uniform: bool) -> jax.Array:
     height, width = plane.shape[-2:]
     if kernel.ndim == 2:
         kernel = _within_reach(_within_reach(kernel, 0, height), 1, width)
-        padded = _pad(plane, {-2: kernel.shape[0] // 2, -1: kernel.shape[1] // 2})
-        return _correlate(padded, kernel, (-2, -1), uniform)
+        wide = _pad(plane, {-2: kernel.shape[0] // 2, -1: kernel.shape[1] // 2})
+        return _correlate(wide, kernel, (-2, -1), uniform)
     down, across = _within_reach(kernel, 0, height), _within_reach(kernel, 0, width)
-    padded = _pad(plane, {-2: down.size // 2, -1: across.size // 2})
-    return _correlate(_correlate(padded, across, (-1,), uniform), down, (-2,), uniform)
+    wide = _pad(plane, {-2: down.size // 2, -1: across.size // 2})
+    return _correlate(_correlate(wide, across, (-1,), uniform), down, (-2,), uniform)
 
 
 def _within_reach(kernel: jax.Array, axis: int, size: Dim) -> jax.Array:
@@ -65,6 +65,8 @@ _linear_in_plane = LinearOp(
     ),
     shares_first=(True, True),
 )
+_linear_in_plane.when_padded(padded.correlate)
+_linear_in_plane.transpose.when_padded(padded.convolve)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))

@@ -21,7 +21,7 @@ def channel_sum(x: jax.Array, *, axis: int) -> jax.Array:
 
 def extreme_magnitudes(x: jax.Array) -> list[jax.Array]:
     """Reduce the floats' bits as integers, which are ordered like the magnitudes."""
-    info = jnp.finfo(x.dtype)
+    info, x = jnp.finfo(x.dtype), lax.collapse(x, x.ndim - 3)
     integer = np.dtype(f"int{info.bits}")
     bits, most = bits_of(jnp.abs(x)), info.max.view(integer)
     extremes = lax.reduce(

@@ -34,8 +34,8 @@ def channel_sum(x: jax.Array, *, axis: int) -> jax.Array:
 
 
 def extreme_magnitudes(x: jax.Array) -> list[jax.Array]:
-    """Return the least and greatest magnitude along the last axis, ignoring 0, inf and NaN."""
-    size, most = abs(x), jnp.finfo(x.dtype).max
+    """Return the least and greatest magnitude of each image, ignoring 0, inf and NaN."""
+    size, most = abs(lax.collapse(x, x.ndim - 3)), jnp.finfo(x.dtype).max
     return [size.min(-1, where=size > 0, initial=most), size.max(-1, where=size <= most, initial=0)]
 
 

@@ -6,7 +6,7 @@ from jax import lax
 
 from jaxdist._core.exponents import power_of_two_above
 from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._normalization import cpu, default
+from jaxdist._normalization import cpu, default, padded
 from jaxdist._normalization.correlation import correlate
 from shape_poly import dimension_as_value
 
@@ -16,6 +16,8 @@ _extreme_magnitudes = Op(
     Lowerings(default.extreme_magnitudes, cpu=cpu.extreme_magnitudes),
     multiple_results=True,
 )
+_channel_sum.when_padded(padded.channel_sum)
+_extreme_magnitudes.when_padded(padded.extreme_magnitudes)
 
 
 class Neighborhood:
@@ -58,7 +60,7 @@ class Neighborhood:
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     """Return a factor per image that centres its magnitudes on 1, capped so no square overflows."""
     info = jnp.finfo(x.dtype)
-    smallest, largest = _extreme_magnitudes(lax.collapse(x, x.ndim - 3))
+    smallest, largest = _extreme_magnitudes(x)
     bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow
     smallest = jnp.where(largest == 0, 1, smallest)
     smallest = jnp.clip(jnp.maximum(smallest, threshold), 1 / bound, bound)

@@ -16,7 +16,7 @@ from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import LinearOp, Lowerings, Native
 from jaxdist._core.masking import one_or_nan
 from jaxdist._core.parts import vmap_in_groups
-from jaxdist._resize import boxes, cpu, default, native, tpu
+from jaxdist._resize import boxes, cpu, default, native, padded, tpu
 from jaxdist._resize.casts import cast, sum_dtype
 from jaxdist._resize.passes import fit, take
 from jaxdist._resize.taps import Rule
@@ -132,3 +132,7 @@ _crop = LinearOp(
         native=Native(native.crop_transposed, native.accepts_crop),
     ),
 )
+_multiply.when_padded(padded.multiply)
+_multiply.transpose.when_padded(padded.multiply)
+_crop.when_padded(padded.crop)
+_crop.transpose.when_padded(padded.crop)

@@ -14,7 +14,7 @@ from jaxdist._resize.taps import window
 DTYPES = (np.float32, np.uint8)
 FEWEST_LINES = 16  # along a single axis; fewer would not fill a vector, nor pay for the table
 LARGEST_CACHED = 2**19  # values in one image of the result
-_NO_TABLE = (np.zeros((1, 1, 0), np.int32), np.zeros((1, 1, 0), np.float32))
+NO_TABLE = (np.zeros((1, 1, 0), np.int32), np.zeros((1, 1, 0), np.float32))
 
 
 def accepts_resample(x: Any, plan: Plan, transposed: bool) -> bool:
@@ -45,14 +45,14 @@ def accepts_crop(*_: Any, source: np.dtype, target: np.dtype, **__: Any) -> bool
 
 def crop(image: jax.Array, *tables: jax.Array, target: np.dtype, **_: Any) -> jax.Array:
     shape = (tables[0].shape[1], tables[2].shape[1], image.shape[2])
-    return _call(image, tables, shape, target, down_first=True)
+    return call(image, tables, shape, target, down_first=True)
 
 
 def crop_transposed(
     cotangent: jax.Array, *tables: jax.Array, sizes: tuple[int, int], source: np.dtype, **_: Any
 ) -> jax.Array:
     shape = (*sizes, cotangent.shape[2])
-    return _call(cotangent, tables, shape, source, down_first=True, transposed=True)
+    return call(cotangent, tables, shape, source, down_first=True, transposed=True)
 
 
 def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
@@ -65,10 +65,10 @@ def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
         height, tables = down[0].size, (*_table(down[0]), *_table(across))
     else:
         images = x.reshape(1, -1, across.columns, channels)
-        height, tables = images.shape[1], (*_NO_TABLE, *_table(across))
+        height, tables = images.shape[1], (*NO_TABLE, *_table(across))
     # With 3 or 4 float32 channels, the pass across the width skips unused pixels: it goes first.
     skips = _share_read(across) < 1 / 2 and channels in (3, 4) and x.dtype == np.float32
-    return _call(
+    return call(
         images,
         tables,
         (len(images), height, across.size, channels),
@@ -112,7 +112,7 @@ def _table(pass_: Pass) -> tuple[np.ndarray, np.ndarray]:
     return first.astype(np.int32)[None], weights.astype(np.float32)[None]
 
 
-def _call(
+def call(
     images: jax.Array,
     tables: Any,
     shape: tuple[int, ...],

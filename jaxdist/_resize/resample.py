@@ -17,7 +17,7 @@ from jax.core import max_dim, min_dim
 
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import LinearOp, Lowerings, Native
-from jaxdist._resize import coordinates, cpu, default, native, tpu
+from jaxdist._resize import coordinates, cpu, default, native, padded, tpu
 from jaxdist._resize.casts import cast
 from jaxdist._resize.conventions import CONVENTIONS, COPYING_METHODS
 from jaxdist._resize.passes import Plan, Step, fit, with_sizes
@@ -156,3 +156,5 @@ def _lowerings(transposed: bool) -> Lowerings:
 
 
 _resample = LinearOp("resample", _lowerings(False), _lowerings(True), takes_batch=True)
+_resample.when_padded(partial(padded.resample, transposed=False))
+_resample.transpose.when_padded(partial(padded.resample, transposed=True))

@@ -28,10 +28,12 @@ class Axis(NamedTuple):
     outputs: Array  # their indices, in two dimensions
     dtype: np.dtype  # of the weights
     factor: float | None = None  # if given, it places the outputs, and the sizes do not
+    widest: Line | None = None  # for a `line` that is traced, one that covers no fewer pixels
 
     @property
     def is_concrete(self) -> bool:
-        return not any(map(jax.export.is_symbolic_dim, (self.n_in, self.n_out)))
+        sizes = self.n_in, self.n_out
+        return not any(jax.export.is_symbolic_dim(n) or isinstance(n, jax.Array) for n in sizes)
 
     @property
     def stride(self) -> float:
@@ -45,7 +47,7 @@ class Axis(NamedTuple):
 
     def covering(self, support: int) -> Dim:
         """Return how many input pixels it takes to cover `support` coarse pixels."""
-        return self.line.cover(support) if self.shrinks else support
+        return (self.widest or self.line).cover(support) if self.shrinks else support
 
     def real(self, value: Array) -> Array:
         return value.astype(self.dtype)

@@ -35,6 +35,8 @@ class Pooling(NamedTuple):
     # If true, a one-hot vector follows each span, and the result is the derivative in the element
     # it picks. A weight of zero can have a derivative, so NaN and infinity are then read as 0.
     slope: bool = False
+    # If true, the sizes above are those of buffers, and each span ends in the true (H, W, P, Q).
+    is_sized: bool = False
 
 
 class Bins:
@@ -42,10 +44,13 @@ class Bins:
 
     def __init__(self, spans: jax.Array, pooling: Pooling, axis: int):
         self._span, self._ratio = spans[:, axis:4:2], pooling.ratio
-        self._direction = spans[:, 4 + axis :: 2] if pooling.slope else None
+        self._direction = spans[:, 4 + axis : 8 : 2] if pooling.slope else None
         self._length = jnp.array(pooling.images[axis + 1], jnp.int32)
         self._numbers = jnp.arange(pooling.shape[axis], dtype=spans.dtype)[None, None]
         self._bins = dimension_as_value(pooling.shape[axis]).astype(spans.dtype)
+        if pooling.is_sized:
+            self._length = spans[None, :, axis - 4, None].astype(jnp.int32)
+            self._bins = spans[None, :, axis - 2, None]
         size = jax.lax.stop_gradient(self._span[None, :, 1:])
         ratio = pooling.ratio
         self._samples = jnp.full_like(size, ratio) if ratio else _ceil_divide(size, self._bins)

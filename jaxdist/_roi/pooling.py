@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxdist._core.lowering import LinearOp, Lowerings, Vmaps
 from jaxdist._core.masking import masked_product
-from jaxdist._roi import cpu, cuda, default
+from jaxdist._roi import cpu, cuda, default, padded
 from jaxdist._roi.bins import Pooling
 
 
@@ -62,6 +62,8 @@ _linear_in_image = _BoxesOp(
         one_cpu_vmap=cpu.sequential_vmap,
     ),
 )
+_linear_in_image.when_padded(padded.pool)
+_linear_in_image.transpose.when_padded(padded.pool_transposed)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))

@@ -6,12 +6,19 @@ from typing import Any
 import jax
 
 from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._sampling import cpu, cpu_distinct, default, native, tpu
+from jaxdist._sampling import cpu, cpu_distinct, default, native, noise, padded, tpu
 
 draw = Op("draw", Lowerings(default.draw, cpu=cpu.draw, tpu=tpu.draw, native=native.draw))
 draw_distinct = Op("draw_distinct", Lowerings(default.draw_distinct, cpu=cpu_distinct.draw))
 resample = Op("resample", Lowerings(default.resample, cpu=cpu.resample, tpu=tpu.resample))
 _row_sum = Op("row_sum", Lowerings(default.row_sum, cpu=cpu.row_sum))
+# A primitive, because `shape_poly` masks only those random bits that it can keep the same.
+gumbel = Op("gumbel", Lowerings(noise.gumbel))
+gumbel.when_padded(padded.gumbel)
+draw.when_padded(padded.draw)
+draw_distinct.when_padded(padded.draw_distinct)
+resample.when_padded(padded.resample)
+_row_sum.when_padded(padded.row_sum)
 
 
 def row_sum(term: Callable[..., jax.Array], *trees: Any) -> jax.Array:

@@ -54,14 +54,28 @@ def in_order(times: Times, classes: jax.Array) -> tuple[jax.Array, jax.Array]:
     return rounded, classes
 
 
-def draw(seeds: jax.Array, rows: jax.Array, *, num_draws: Dim, from_logits: bool) -> jax.Array:
-    """Return `num_draws` distinct indices for each row, all -1 if there are not so many."""
+def draw(
+    seeds: jax.Array,
+    rows: jax.Array,
+    *,
+    num_draws: Dim,
+    from_logits: bool,
+    needed: jax.Array | None = None,
+) -> jax.Array:
+    """Return `num_draws` distinct indices for each row, all -1 if there are not so many.
+
+    If only the first `needed` are going to be used, that many are enough.
+    """
     times = arrival_times(seeds, rows, from_logits)
 
     def winners(times: Times, classes: jax.Array) -> jax.Array:
         rounded, classes = (_first(x, num_draws) for x in in_order(times, classes))
-        good = jnp.isfinite(rounded[..., :1]) & jnp.isfinite(rounded[..., -1:])
-        good &= size_as_index(rows.shape[-1] - num_draws) >= 0
+        if needed is None:
+            last, spare = rounded[..., -1:], size_as_index(rows.shape[-1] - num_draws)
+        else:
+            last = lax.dynamic_slice_in_dim(rounded, needed - 1, 1, -1)
+            spare = size_as_index(rows.shape[-1]) - needed
+        good = jnp.isfinite(rounded[..., :1]) & jnp.isfinite(last) & (spare >= 0)
         return jnp.where(good, classes, -1)
 
     return if_at_most(

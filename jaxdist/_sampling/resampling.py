@@ -23,17 +23,22 @@ def resample(
     search: Search,
     seeds: jax.Array,
     rows: jax.Array,
+    parts: jax.Array | None = None,
     *,
     num_draws: Dim,
     from_logits: bool,
     systematic: bool,
 ) -> jax.Array:
-    """Return `num_draws` indices for each row in rising order, all -1 if it holds a bad value."""
+    """Return `num_draws` indices for each row in rising order, all -1 if it holds a bad value.
+
+    With a traced number of `parts`, the draws past that number are of no use.
+    """
     weights = weigher(rows.max(-1, keepdims=True), from_logits)(rows)
     total, dtype = weights.sum(-1, keepdims=True), weights.dtype
     scale = power_of_two(jnp.floor(30.5 - jnp.log2(total)).astype(np.int32), dtype)
     cumulative = Fixed.of(weights * scale).cumsum()
-    width = _divide(Fixed(*(word[..., -1:] for word in cumulative)), num_draws)
+    count = size_as_index(num_draws) if parts is None else parts
+    width = _divide(Fixed(*(word[..., -1:] for word in cumulative)), count)
     offsets = uniform(random_bits(seeds, (1 if systematic else num_draws,), dtype), dtype)
     # The margin at each end keeps rounding from moving a draw into a neighbouring part.
     offsets = (offsets * JUST_UNDER_ONE + (1 - JUST_UNDER_ONE) / 2) * width.to_float(dtype)
@@ -41,9 +46,9 @@ def resample(
     return jnp.where(is_good_total(total), search(cumulative, targets), -1)
 
 
-def _divide(total: Fixed, size: Dim) -> Fixed:
+def _divide(total: Fixed, size: jax.Array | np.int32) -> Fixed:
     """Return `total / size`, approached from below. Each step gains 20 bits."""
-    n = jnp.asarray(size_as_index(size), np.uint32)
+    n = jnp.asarray(size, np.uint32)
     quotient = Fixed(*map(jnp.zeros_like, total))
     for _ in range(3):
         rest = total.minus(quotient.times(n)).to_float(np.dtype(np.float32))

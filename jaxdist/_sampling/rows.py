@@ -15,7 +15,7 @@ from jaxdist._core.checks import as_array, known_true
 from jaxdist._core.dtypes import floating_dtype, is_floating, widen
 from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
-from jaxdist._sampling import native
+from jaxdist._sampling import native, padded
 from jaxdist._sampling.bits import bits_of
 from jaxdist._sampling.ops import row_sum
 from jaxdist._sampling.weights import (
@@ -110,6 +110,7 @@ def _summary(entries: jax.Array, *, from_logits: bool) -> list[jax.Array]:
 
 
 _summarize = Op("summarize", Lowerings(_summary, native=native.summarize), multiple_results=True)
+_summarize.when_padded(padded.summarize)
 
 
 def normalize(rows: Rows) -> Normalized:

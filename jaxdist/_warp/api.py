@@ -267,11 +267,13 @@ def _sample_batch(
         # An image without pixels is all padding.
         missing = [(0, max_dim(size, 1) - size, 0) for size in spatial]
         image = lax.pad(image, image.dtype.type(0), [*missing, (0, 0, 0)])
-        points = grid.reshape(math.prod(out), d).astype(inner)
+        # Merging axes whose sizes vary would cost a masked program a gather.
+        is_fixed = not any(map(jax.export.is_symbolic_dim, out))
+        points = (grid.reshape(math.prod(out), d) if is_fixed else grid).astype(inner)
         if fill is None:
             return sample(image, points, how, dtype).reshape(*out, channels)
         samples = sample(image, points, how, dtype if how.method == "nearest" else inner)
-        samples = with_fill(samples, fill.reshape(1, fill.size), points, spatial, how)
+        samples = with_fill(samples, fill.reshape(fill.size), points, spatial, how)
         return samples.astype(dtype).reshape(*out, channels)
 
     spec = broadcast_spec((*spec_of(image)[:rank], *[None] * len(out)), spec_of(grid)[:-1])

@@ -20,7 +20,7 @@ class Sampling(NamedTuple):
     method: str
     padding_mode: str
     align_corners: bool
-    units: str
+    units: str  # or "located": pixels that were worked out, so whole ones need not be copied
 
 
 class Location(NamedTuple):

@@ -37,9 +37,13 @@ def is_batched(arg):
     return arg.spec.partition(",")[0].strip() == "b"
 
 
-def draw_args(op, sizes=ODD, seed=0, **fixed):
+def sizes_of(op, sizes):
     names = dict.fromkeys(["b", *VARIABLE.findall(",".join(arg.spec for arg in op.args))])
-    size_of = dict(zip(names, itertools.cycle(sizes))) | fixed
+    return dict(zip(names, itertools.cycle(sizes)))
+
+
+def draw_args(op, sizes=ODD, seed=0, **fixed):
+    size_of = sizes_of(op, sizes) | fixed
     rng = np.random.default_rng(seed)
     specs = (VARIABLE.sub(lambda match: str(size_of[match[0]]), arg.spec) for arg in op.args)
     shapes = map(jax.export.symbolic_shape, specs)
