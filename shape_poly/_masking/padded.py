@@ -13,6 +13,8 @@ from jax import lax
 from shape_poly._masking.buffers import Offset, as_int32, dtype_of, scalar
 from shape_poly._masking.sizes import Bucket, Extent, Size, TrueShape, buffer, compute, varies
 
+FEW_CHANNELS = range(2, 8)
+
 
 @dataclasses.dataclass(eq=False)
 class Frame:
@@ -68,7 +70,13 @@ class Frame:
             lax.lt(lax.broadcasted_iota(np.int32, small, i), self.value(shape[axis]))
             for i, axis in enumerate(axes)
         )
-        return lax.broadcast_in_dim(functools.reduce(lax.bitwise_and, masks), lengths, axes)
+        valid = lax.broadcast_in_dim(functools.reduce(lax.bitwise_and, masks), lengths, axes)
+        has_few = isinstance(lengths[-1], int) and lengths[-1] in FEW_CHANNELS
+        if axes[-1] == len(lengths) - 1 or not has_few:
+            return valid
+        # A CPU makes a branch of a test that a few channels share, and then does not vectorise.
+        channel = lax.broadcasted_iota(np.int32, lengths, len(lengths) - 1)
+        return lax.lt(channel, jnp.where(valid, np.int32(2**31 - 1), np.int32(0)))
 
     def hold(self, array: Any, shape: Sequence[Extent]) -> "Padded":
         return Padded(self, array, tuple(shape))

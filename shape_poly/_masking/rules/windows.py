@@ -100,6 +100,9 @@ def _conv(
 
     def convolve(lhs: Any, rhs: Any) -> Any:
         lhs, pads, dilation = _align(frame, lhs, 0, sweeps)
+        is_unpadded = len(pads) == 2 and all(pair == (0, 0) for pair in pads)
+        if frame.may_branch and is_unpadded and not varies(*sizes) and min(sizes) > 1:
+            pads = ((0, 1), (0, 1))  # With no padding at all, JAX 0.10 is 4 times slower on a CPU.
         return window(step.bind(lhs, rhs, padding=pads, lhs_dilation=dilation), starts, step.buffer)
 
     # Even junk that no window reads is cleared, since a GPU may transform whole tiles.
