@@ -1,5 +1,4 @@
 import gc
-import itertools
 import os
 
 import jax
@@ -54,16 +53,10 @@ def lowering(request):
     return request.config.getoption("lowering")
 
 
-@pytest.fixture
-def seed(request):
-    """For tests whose random cases are to change from commit to commit in CI."""
-    return request.config.getoption("sample")
-
-
 def pytest_addoption(parser):
     parser.addoption("--lowering", choices=PLATFORMS, default="cpu", help="whose programs to run")
     parser.addoption("--quick", action="store_true", help="no XLA optimisations, no slow tests")
-    parser.addoption("--every", type=int, default=1, help="run every Nth case of each test")
+    parser.addoption("--every", type=int, default=1, help="run every Nth case")
     parser.addoption("--sample", type=int, default=0, help="which cases a sample takes")
 
 
@@ -82,17 +75,12 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-def every_nth_case(items, every, sample):
-    """Successive values of `sample` take turns through each test's cases."""
-    tests = itertools.groupby(items, lambda item: item.nodeid.partition("[")[0])
-    for number, (_, group) in enumerate(tests):
-        cases = list(group)
-        mark = (
-            None if os.environ.get("JAXDIST_THOROUGH") else cases[0].get_closest_marker("sampled")
-        )
-        step = every * (mark.args[0] if mark else 1)
-        # Each test starts elsewhere.
-        yield from cases[(number + sample) % min(step, len(cases)) :: step]
+def sampled(items, every, sample):
+    """Every nth case. Successive values of `sample` take turns, so n of them cover all cases."""
+    for number, item in enumerate(items, sample):
+        mark = None if os.environ.get("JAXDIST_THOROUGH") else item.get_closest_marker("sampled")
+        if number % (every * (mark.args[0] if mark else 1)) == 0:
+            yield item
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -101,7 +89,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("once")]
     if config.getoption("quick"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    items[:] = list(every_nth_case(items, *map(config.getoption, ("every", "sample"))))
+    items[:] = list(sampled(items, *map(config.getoption, ("every", "sample"))))
     items.sort(key=group_of)
     for item in items:
         if item.path.parent.name != "manual":

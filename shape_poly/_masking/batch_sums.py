@@ -16,7 +16,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import Literal
 
-from shape_poly._masking.buffers import dtype_of, is_key, scalar
+from shape_poly._masking.buffers import dtype_of, is_key, merge_contracted, scalar
 from shape_poly._masking.padded import Frame, Padded
 
 _ADDITIONS = {"add", "add_any"}
@@ -115,7 +115,12 @@ def _shifted(axes: Sequence[int]) -> tuple[int, ...]:
 def _dot(primitive: Any, params: dict[str, Any]) -> Any:
     contracted, batch = params["dimension_numbers"]
     numbers = tuple((0, *_shifted(axes)) for axes in contracted), tuple(map(_shifted, batch))
-    return functools.partial(primitive.bind, **params | {"dimension_numbers": numbers})
+
+    def batched(*arrays: Any) -> Any:
+        merged, changed = merge_contracted(arrays, numbers)
+        return primitive.bind(*merged, **params | {"dimension_numbers": changed})
+
+    return batched
 
 
 def _conv(primitive: Any, params: dict[str, Any]) -> Any:

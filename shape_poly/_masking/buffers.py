@@ -129,3 +129,19 @@ def highest(dtype: Any) -> Any:
 def _extreme_float(dtype: Any, sign: int) -> float:
     has_infinity = np.isinf(np.array(np.inf).astype(dtype))  # Some 8-bit floats have none.
     return sign * (np.inf if has_infinity else float(jnp.finfo(dtype).max))
+
+
+def merge_contracted(arrays: Sequence[Any], numbers: Any) -> tuple[Any, Any]:
+    """The operands and dimension numbers of a dot, with neighbouring contracted axes as one.
+
+    XLA would merge them by a transposed copy, and compute the mask and all before it again there.
+    """
+    contracted, batch = ([tuple(map(int, axes)) for axes in pair] for pair in numbers)
+    count = len(contracted[0])
+    if count < 2 or any(axes != tuple(range(axes[0], axes[0] + count)) for axes in contracted):
+        return arrays, numbers
+    firsts = [axes[0] for axes in contracted]
+    merged = [lax.collapse(x, i, i + count) for x, i in zip(arrays, firsts, strict=True)]
+    pairs = zip(batch, firsts, strict=True)
+    moved = tuple(tuple(a - (count - 1) * (a > i) for a in axes) for axes, i in pairs)
+    return merged, (tuple((i,) for i in firsts), moved)

@@ -142,6 +142,7 @@ def run(frame: Frame, jaxpr: Any, operands: Sequence[Padded]) -> list[Padded]:
         value = np.array(var.val, dtype_of(var.val)) if frame.erases_mesh else var.val
         return frame.hold(value, np.shape(value))
 
+    summed_later = _needs_zeros(jaxpr)
     outer_names = source_info_util.current_name_stack()
     for eqn in jaxpr.eqns:
         source = eqn.source_info
@@ -152,8 +153,32 @@ def run(frame: Frame, jaxpr: Any, operands: Sequence[Padded]) -> list[Padded]:
             contextlib.nullcontext() if frame.erases_mesh else eqn.ctx.manager,
         ):
             results = _apply(Step(frame, eqn), [*map(read, eqn.invars)])
-        values.update(zip(eqn.outvars, results, strict=True))
+            for var, result in zip(eqn.outvars, results, strict=True):
+                values[var] = result
+                if var in summed_later:
+                    result.filled(0)
     return [*map(read, jaxpr.outvars)]
+
+
+def _needs_zeros(jaxpr: Any) -> set[Any]:
+    """The values that some equation sums along an axis that varies.
+
+    Each is masked once, where it is made and along all its axes, so XLA stores one version of it.
+    """
+    found = set()
+    for eqn in jaxpr.eqns:
+        match eqn.primitive.name:
+            case "reduce_sum":
+                summed = [eqn.params["axes"]]
+            case "dot_general":
+                summed = eqn.params["dimension_numbers"][0]
+            case "conv_general_dilated":
+                summed = [spec[1:] for spec in eqn.params["dimension_numbers"][:2]]
+            case _:
+                continue
+        pairs = zip(eqn.invars, summed, strict=True)
+        found |= {v for v, axes in pairs if any(is_symbolic_dim(v.aval.shape[a]) for a in axes)}
+    return found
 
 
 def _apply(step: Step, operands: list[Padded]) -> list[Padded]:
@@ -198,7 +223,7 @@ def _choose_rule(step: Step, operands: list[Padded]) -> Callable[..., Any]:
     is_jaxs = _PUBLIC.get(primitive.name, primitive) is primitive
     found = RULES.get(primitive) or (RULES.get(primitive.name) if is_jaxs else None)
     is_guarded = traits.is_unsafe_on_junk and frame.active is not None
-    looks_inside = traits.nests and (is_guarded or frame.sums_batch or frame.erases_mesh)
+    looks_inside = frame.erases_mesh or (traits.nests and (is_guarded or frame.sums_batch))
     if not (traits.varies or (found and looks_inside)):
         return functools.partial(_guarded if is_guarded else _unchanged, step)
     if found is None:

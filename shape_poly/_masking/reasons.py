@@ -15,6 +15,7 @@ _BY_REASON = {
     """,
     "a reference cannot have a size that varies": "get swap addupdate new_ref freeze",
     "it is the forward derivative of a `custom_vjp`, which JAX cannot run either": "custom_lin",
+    "its own function decides whether it selects junk": "select_and_scatter",
     "it has no array operands": "after_all create_token",
 }
 

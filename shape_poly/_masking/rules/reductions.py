@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim
 
-from shape_poly._masking.buffers import fit_axis, highest, lowest
+from shape_poly._masking.buffers import fit_axis, highest, lowest, merge_contracted
 from shape_poly._masking.interpreter import NoRuleError, Step, rule
 from shape_poly._masking.padded import Padded
 from shape_poly._masking.sizes import Extent, buffer, varies
@@ -51,7 +51,10 @@ def _accumulate(step: Step, x: Padded, *, axis: int, reverse: bool) -> Any:
 @rule("dot_general", keeps=["precision", "preferred_element_type"])
 def _dot(step: Step, a: Padded, b: Padded, *, dimension_numbers: Any) -> Any:
     (of_a, of_b), _ = dimension_numbers
-    return step.bind(a.filled(0, of_a), b.filled(0, of_b))
+    arrays = a.filled(0, of_a), b.filled(0, of_b)
+    if a.varying(of_a):
+        arrays, dimension_numbers = merge_contracted(arrays, dimension_numbers)
+    return step.bind(*arrays, dimension_numbers=dimension_numbers)
 
 
 @rule(

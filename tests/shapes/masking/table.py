@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.lax import linalg
 
 KEY = jax.random.key(7)
+ONE_DEVICE = jax.sharding.SingleDeviceSharding(jax.devices()[0])
 
 
 class Row(NamedTuple):
@@ -78,6 +79,7 @@ row(
 )
 row("bytes", lambda x: lax.bitcast_convert_type(x, jnp.uint8).sum(0), "n, m", gradient=False)
 row("choices", lambda x, y: (jnp.where(x > y, x, y), lax.clamp(-1.0, x, abs(y))), "n, m", "n, m")
+row("placement", lambda x: lax.with_sharding_constraint(x, ONE_DEVICE).mean(0), "n, m")
 row("copies", lambda x: (jnp.array(x), jax.device_put(x), checkpoint_name(x, "x")), "n, m")
 row(
     "special",
@@ -378,7 +380,13 @@ def positive(x):
 row("cholesky", lambda x: jnp.linalg.cholesky(positive(x)), "k, n, n")
 row("solve", lambda x, b: jnp.linalg.solve(positive(x), b), "n, n", "n, m")
 row("lu", lambda x: linalg.lu(x), "2, n, m", gradient=False)
-row("determinant", lambda x: jnp.linalg.slogdet(x), "n, n", gradient=False)
+row(
+    "permutation",
+    lambda x: linalg.lu_pivots_to_permutation(linalg.lu(x)[1], x.shape[0]),
+    "n, m",
+    gradient=False,
+)
+row("determinant", lambda x: tuple(jnp.linalg.slogdet(x)), "n, n", gradient=False)
 row("qr", lambda x: (linalg.qr(x), linalg.qr(x, full_matrices=False)), "n, m", gradient=False)
 row("qr with pivots", lambda x: linalg.qr(x, pivoting=True), "n, m", gradient=False)
 row(

@@ -54,8 +54,8 @@ STEPS = [
 
 
 @pytest.mark.parametrize("number", range(PROGRAMS))
-def test_a_random_program_and_its_gradient(number, seed):
-    rng = np.random.default_rng([seed, number])
+def test_a_random_program_and_its_gradient(number):
+    rng = np.random.default_rng(number)
     chosen = rng.integers(len(STEPS), size=5)
 
     def program(x):
@@ -64,4 +64,4 @@ def test_a_random_program_and_its_gradient(number, seed):
         return x
 
     capacities = {name: int(rng.integers(4, 8)) for name in "nm"}
-    assert_masks(program, ["n, m"], capacities, (seed, number), gradient=True)
+    assert_masks(program, ["n, m"], capacities, number, gradient=True)

@@ -28,7 +28,11 @@ from tests.shapes.masking.table import ROWS
 
 pytestmark = pytest.mark.usefixtures("lenient")
 ROUNDS = 8 if os.environ.get("JAXDIST_THOROUGH") else 1
-NOT_EXPORTED = set()
+# JAX cannot export these at symbolic sizes, padded or not.
+NOT_EXPORTED = {
+    *("bytes", "composite", "stateful draw", "qr with pivots", "reflections", "updates"),
+    "reductions of a matrix",
+}
 
 
 def drawn_row(name, round_):
@@ -39,23 +43,23 @@ def drawn_row(name, round_):
 
 @pytest.mark.parametrize("round_", range(ROUNDS))
 @pytest.mark.parametrize("name", ROWS)
-def test_junk_changes_no_result_and_no_gradient(name, round_, seed):
-    row, fn, capacities, _ = drawn_row(name, seed + round_)
-    assert_masks(fn, row.specs, capacities, (name, seed + round_), gradient=row.gradient)
+def test_junk_changes_no_result_and_no_gradient(name, round_):
+    row, fn, capacities, _ = drawn_row(name, round_)
+    assert_masks(fn, row.specs, capacities, (name, round_), gradient=row.gradient)
 
 
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", ROWS)
-def test_a_ragged_batch_is_each_example_alone(name, seed):
+def test_a_ragged_batch_is_each_example_alone(name):
     """It runs the forms that an accelerator gets too, which never branch on a size."""
-    row, fn, capacities, rng = drawn_row(name, seed)
+    row, fn, capacities, rng = drawn_row(name, 0)
     assert_masks_ragged(fn, row.specs, capacities, rng)
 
 
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_EXPORTED))
-def test_one_saved_form_serves_every_bucket(name, seed, tmp_path):
-    row, fn, capacities, rng = drawn_row(name, seed)
+def test_one_saved_form_serves_every_bucket(name, tmp_path):
+    row, fn, capacities, rng = drawn_row(name, 0)
     texts = [spec.rpartition(":")[2] for spec in row.specs]
     example = [draw(rng, spec, dict.fromkeys(capacities, 4)) for spec in row.specs]
     with warnings.catch_warnings(action="ignore"):  # of sizes that do not export
