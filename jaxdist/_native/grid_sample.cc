@@ -118,10 +118,20 @@ template <bool kMasked, typename Channels>
   }
 }
 
+inline bool HasWeightOfOne(const ForSamples& at, int first) {
+  Ints is_one{};
+  for (int k = 0; k < 4; ++k) is_one |= Load<Floats>(at.weight[k] + first) == 1.0f;
+  return AnyLane(is_one);
+}
+
 // Restores what arithmetic loses at whole indices: the sign of zero, and subnormal numbers.
 template <typename Channels>
 void CopyWholePixels(const float* image, const ForSamples& at, Channels channels, float* result) {
   for (int i = 0; i < at.count; ++i) {
+    if (i % kLanes == 0 && i + kLanes <= at.count && !HasWeightOfOne(at, i)) {
+      i += kLanes - 1;  // most points lie between pixels
+      continue;
+    }
     const Point point(at, i);
     const float* whole = std::find(point.weight, point.weight + 4, 1.0f);
     if (whole == point.weight + 4 || std::count(point.weight, point.weight + 4, 0.0f) < 3) continue;
