@@ -10,17 +10,31 @@ from jax import lax
 from jaxdist._average import default
 from jaxdist._average.default import Axes, Pair
 from jaxdist._core.exponents import bits_of
+from jaxdist._core.fusion import computed_once
 from jaxdist._core.second_pass import redo_unless
 
 LONGEST_RUN = 1024  # terms that are added one after another, with little loss to rounding
 
 
 def sum_of_products(
-    weights: jax.Array, *values: jax.Array, axes: Axes, one_device: bool = False
+    weights: jax.Array,
+    *values: jax.Array,
+    axes: Axes,
+    one_device: bool = False,
+    lengths: jax.Array | None = None,
 ) -> Pair:
-    info = jnp.finfo(weights.dtype)
+    """With `lengths`, the factors are padded. They are cleared on the way, and not in a copy."""
+
+    def read(x: jax.Array) -> jax.Array:
+        return x if lengths is None else _cleared(x, lengths, axes)
+
+    def careful(*factors: jax.Array) -> Pair:
+        return default.sum_of_products(*map(read, factors), axes=axes)
+
+    info, given = jnp.finfo(weights.dtype), (weights, *values)
+    weights, values = read(weights), tuple(map(read, values))
     terms, trusted = math.prod(values, start=weights), jnp.array(True)
-    if values:
+    if values or lengths is not None:  # a plain sum would store the cleared weights
         # XLA reads a subnormal weight as zero, though its product with a huge value can be near 4.
         # So look for one: shift the sign out and subtract 1, which wraps zero to the maximum.
         bits = (bits_of(weights).astype(f"uint{info.bits}") << 1) - 1
@@ -30,10 +44,20 @@ def sum_of_products(
     plain = terms.sum(axes, keepdims=True)
     # Beside a sum this large, terms that underflowed do not matter.
     trusted &= jnp.isfinite(plain) & (abs(plain) >= math.sqrt(info.tiny))
+    if lengths is not None:  # a sum that is junk needs no second pass
+        trusted |= ~default.is_within(plain.shape, lengths, range(plain.ndim))
     fast = plain, jnp.zeros_like(plain, jnp.int32)
-    return redo_unless(
-        trusted, fast, lambda *xs: default.sum_of_products(*xs, axes=axes), weights, *values
-    )
+    return redo_unless(trusted, fast, careful, *given)
+
+
+def _cleared(x: jax.Array, lengths: jax.Array, axes: Axes) -> jax.Array:
+    """Return `default.cleared` by stored masks of bits, which a reduction takes faster."""
+    bits = bits_of(x)
+    for axis in axes:
+        is_inside = lax.iota(lengths.dtype, x.shape[axis]) < lengths[axis]
+        mask = computed_once(-is_inside.astype(bits.dtype))
+        bits &= lax.broadcast_in_dim(mask, x.shape, [axis])
+    return lax.bitcast_convert_type(bits, x.dtype)
 
 
 def _sums_and_minima_of_runs(terms: jax.Array, bits: jax.Array) -> Pair:

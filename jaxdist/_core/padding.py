@@ -3,7 +3,7 @@
 `shape_poly` keeps each array in the corner of a *buffer*. The rest is *junk*, which may be NaN.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -39,13 +39,6 @@ def example_rank(step: Step, position: int) -> int:
 def each_example(step: Step, fn: Callable[..., Any]) -> Callable[..., Any]:
     """Return `fn` under the op's `vmap`s. It binds the op with `vmaps=()`."""
     return reduce(jax.vmap, step.eqn.params["vmaps"], fn)
-
-
-def filled_apart(x: Padded, axes: Iterable[int], along: float, elsewhere: float) -> jax.Array:
-    """Return the buffer with one number in the junk along `axes`, and another in the other junk."""
-    axes = list(axes)
-    inner = x.frame.hold(x.filled(along, axes), x.shape)
-    return inner.filled(elsewhere, [axis for axis in range(x.ndim) if axis not in axes])
 
 
 def on_buffers(step: Step, *operands: Padded, **changes: Any) -> Any:

@@ -59,7 +59,9 @@ def row_sum(*arrays: jax.Array, term: Callable[..., jax.Array]) -> jax.Array:
     return if_at_most(length, LONGEST_PLAIN_SUM, plain, in_slices)
 
 
-def _weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.Array]:
+def _weigh_and_fold(
+    rows: jax.Array, from_logits: bool, is_junk: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
     """Return a stand-in for the peak, and group sums in proportion to the weights.
 
     Finding the peak would double the time, so only a row of extreme weights is rescaled.
@@ -78,6 +80,7 @@ def _weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.
     heaviest, info = sums.max(-1, keepdims=True), jnp.finfo(sums.dtype)
     # In this range nothing that matters has underflowed, and the sum of the row will not overflow.
     trusted = (heaviest > math.sqrt(info.tiny)) & (heaviest < info.max / 2**32)
+    trusted = trusted if is_junk is None else trusted | is_junk
     upper_bound = jnp.log(heaviest) + 1 if from_logits else heaviest
     # `upper_bound` stays out of the loop of `redo_unless`, where it makes a draw a quarter slower.
     peak, sums = redo_unless(trusted, (jnp.zeros_like(heaviest), sums), rescaled, rows)

@@ -35,7 +35,9 @@ def fold(weights: jax.Array) -> jax.Array:
     return pad(weights, GROUP * n, 0).reshape(*weights.shape[:-1], GROUP, n).sum(-2)
 
 
-def weigh_and_fold(rows: jax.Array, from_logits: bool) -> tuple[jax.Array, jax.Array]:
+def weigh_and_fold(
+    rows: jax.Array, from_logits: bool, is_junk: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
     """Return the peak of each row, and the group sums of the weights relative to it."""
     peak = rows.max(-1, keepdims=True)
     return peak, fold(weigher(peak, from_logits)(rows))
@@ -61,14 +63,23 @@ class Sampler(NamedTuple):
 
     pick_by_counts: Callable[[jax.Array, jax.Array], jax.Array]
     fold: Callable[[jax.Array], jax.Array] = fold
-    weigh_and_fold: Callable[[jax.Array, bool], tuple[jax.Array, jax.Array]] = weigh_and_fold
+    weigh_and_fold: Callable[..., tuple[jax.Array, jax.Array]] = weigh_and_fold
     choose: Callable[[jax.Array, jax.Array], jax.Array] = choose
     random_bits: Callable[[jax.Array, tuple[Dim, ...], np.dtype], jax.Array] = random_bits
 
     def draw(
-        self, seeds: jax.Array, rows: jax.Array, *, num_draws: Dim, from_logits: bool
+        self,
+        seeds: jax.Array,
+        rows: jax.Array,
+        is_junk: jax.Array | None = None,
+        *,
+        num_draws: Dim,
+        from_logits: bool,
     ) -> jax.Array:
-        """Return `num_draws` indices for each row, all -1 if it holds a bad value."""
+        """Return `num_draws` indices for each row, all -1 if it holds a bad value.
+
+        The rows that `is_junk` marks are padding, whose draws may be anything.
+        """
 
         def unfolded() -> jax.Array:
             weights = weigher(rows.max(-1, keepdims=True), from_logits)(rows)
@@ -81,7 +92,7 @@ class Sampler(NamedTuple):
             )
 
         def folded() -> jax.Array:
-            peak, sums = self.weigh_and_fold(rows, from_logits)
+            peak, sums = self.weigh_and_fold(rows, from_logits, is_junk)
             group, (bits,) = self.draw_groups(seeds, sums, num_draws)
             weights = weigher(peak, from_logits)(take_groups(rows, group, impossible(from_logits)))
             return class_of(rows, group, self.choose(weights, bits))

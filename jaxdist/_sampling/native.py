@@ -27,7 +27,7 @@ def pick_by_counts(counts: jax.Array, bits: jax.Array) -> jax.Array:
     return _native.call("pick_by_counts", jax.ShapeDtypeStruct(bits.shape, np.int32), counts, bits)
 
 
-def _draws_with_32_bits(_seeds: Any, rows: Any, **_: Any) -> bool:
+def _draws_with_32_bits(_seeds: Any, rows: Any, *_: Any, **__: Any) -> bool:
     return rows.dtype.itemsize <= 4 and rows.shape[-1] > GROUP  # shorter rows need no search
 
 

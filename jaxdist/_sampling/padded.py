@@ -8,7 +8,6 @@ import jax
 from jaxdist._core.padding import (
     buffer_lengths,
     each_example,
-    filled_apart,
     last_axes,
     on_buffers,
     true_length,
@@ -22,7 +21,7 @@ from shape_poly._masking.sizes import varies
 
 
 def summarize(step: Step, rows: Padded, *, from_logits: bool) -> Any:
-    return step.bind(rows.filled(impossible(from_logits), last_axes(rows, 1)))
+    return step.bind(_true_classes(rows, from_logits))
 
 
 def row_sum(step: Step, *operands: Padded, **_: Any) -> Any:
@@ -34,33 +33,34 @@ def gumbel(step: Step, seeds: Padded, *, shape: tuple[Dim, ...], **_: Any) -> An
     return step.bind(seeds.array, shape=buffer_lengths(step, shape))
 
 
-def draw(step: Step, seeds: Padded, rows: Padded, *, num_draws: Dim, from_logits: bool) -> Any:
-    [room] = buffer_lengths(step, [num_draws])
-    return step.bind(seeds.array, _drawable(rows, from_logits), num_draws=room)
+def draw(step: Step, seeds: Padded, rows: Padded, *, from_logits: bool, **_: Any) -> Any:
+    """Junk rows are marked, since a bad one would set off a CPU's slow second pass."""
+    is_junk = ~step.frame.hold(None, rows.shape[:-1]).valid()[..., None]
+    vmaps = tuple((*in_axes, in_axes[1]) for in_axes in step.eqn.params["vmaps"])
+    arrays = seeds.array, _true_classes(rows, from_logits), is_junk
+    return step.bind(*arrays, num_draws=step.buffer[-1], vmaps=vmaps)
 
 
-def draw_distinct(step: Step, seeds: Padded, rows: Padded, **options: Any) -> Any:
-    if not varies(count := step.shape[-1]):
-        return draw(step, seeds, rows, **options)
+def draw_distinct(step: Step, seeds: Padded, rows: Padded, *, from_logits: bool, **_: Any) -> Any:
+    count, room = step.shape[-1], step.buffer[-1]
+    if not varies(count):  # Junk rows become uniform, which takes a CPU the fewest rounds.
+        cleared = step.frame.hold(_true_classes(rows, from_logits), rows.shape)
+        return step.bind(seeds.array, cleared.filled(1, range(rows.ndim - 1)), num_draws=room)
     # A row may have classes enough for the true draws, and too few to fill their buffer.
-    options |= {"num_draws": step.buffer[-1], "needed": true_length(step, count)}
-    run = each_example(step, partial(race.draw, **options))
-    return run(seeds.array, _drawable(rows, options["from_logits"]))
+    run = partial(
+        race.draw, num_draws=room, from_logits=from_logits, needed=true_length(step, count)
+    )
+    return each_example(step, run)(seeds.array, _true_classes(rows, from_logits))
 
 
-def resample(
-    step: Step, seeds: Padded, rows: Padded, *, num_draws: Dim, from_logits: bool, **_: Any
-) -> Any:
-    if not varies(count := step.shape[-1]):
-        return draw(step, seeds, rows, num_draws=num_draws, from_logits=from_logits)
-    parts = true_length(step, count)
+def resample(step: Step, seeds: Padded, rows: Padded, *, from_logits: bool, **_: Any) -> Any:
+    parts = true_length(step, step.shape[-1])
 
     def run(seeds: jax.Array, rows: jax.Array) -> jax.Array:
         return step.bind(seeds, rows, parts, num_draws=step.buffer[-1], vmaps=())
 
-    return each_example(step, run)(seeds.array, _drawable(rows, from_logits))
+    return each_example(step, run)(seeds.array, _true_classes(rows, from_logits))
 
 
-def _drawable(rows: Padded, from_logits: bool) -> jax.Array:
-    """A junk row becomes uniform, since a bad one would set off a CPU's slow second pass."""
-    return filled_apart(rows, last_axes(rows, 1), impossible(from_logits), 1)
+def _true_classes(rows: Padded, from_logits: bool) -> jax.Array:
+    return rows.filled(impossible(from_logits), last_axes(rows, 1))

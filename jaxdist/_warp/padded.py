@@ -83,14 +83,14 @@ def sample(
         arrays = canvas.paint(image), canvas.positions(points)
         return step.bind(*arrays, spatial=canvas.spatial, how=canvas.how, vmaps=())
 
-    return each_example(step, run)(canvas.cleared(image), points.array)
+    return each_example(step, run)(canvas.cleared(image), _tame(points))
 
 
 def splat(
     step: Step, values: Padded, points: Padded, *, spatial: tuple[Dim, ...], how: Sampling, **_: Any
 ) -> Any:
     """A junk point has finite weights, whatever it holds, so it is enough that it adds zero."""
-    cleared = values.filled(0, last_axes(values, example_rank(step, 0))[:-1])
+    cleared = values.filled(0)
     if not varies(*(sizes := step.frame.bucket.read(spatial))):
         return step.bind(cleared, points.array, spatial=buffer_lengths(step, spatial))
     canvas = _Canvas(step, sizes, how)
@@ -99,14 +99,16 @@ def splat(
         options = {"spatial": canvas.spatial, "how": canvas.how, "vmaps": ()}
         return canvas.fold(step.bind(values, canvas.positions(points), **options))
 
-    return each_example(step, run)(cleared, points.array)
+    return each_example(step, run)(cleared, _tame(points))
 
 
 def points_gradient(
     step: Step, cotangent: Padded, image: Padded, points: Padded, *, how: Sampling
 ) -> Any:
-    for x in (cotangent, image):
-        x.filled(0, last_axes(x, 1))  # The channels are summed. This leaves the zeros in `x`.
+    # The channels are summed, and each call leaves its zeros in the value. `splat` clears all of
+    # the cotangent, so the two then share one copy.
+    cotangent.filled(0)
+    image.filled(0, last_axes(image, 1))
     if not varies(*(sizes := image.shape[-example_rank(step, 1) : -1])):
         return step.bind(cotangent.array, image.array, points.array)
     canvas = _Canvas(step, sizes, how)
@@ -116,4 +118,9 @@ def points_gradient(
         found = step.bind(cotangent, canvas.paint(image), positions, how=canvas.how, vmaps=())
         return jnp.where(slopes == 0, 0, slopes * found)
 
-    return each_example(step, run)(cotangent.array, canvas.cleared(image), points.array)
+    return each_example(step, run)(cotangent.array, canvas.cleared(image), _tame(points))
+
+
+def _tame(points: Padded) -> jax.Array:
+    """Move junk points between pixels, since the kernels go over NaN and whole pixels twice."""
+    return points.filled(0.123)

@@ -1,7 +1,8 @@
 """Promise 10: on padded arrays an op gives its results at the true sizes, whatever the padding."""
 
+import warnings
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -11,7 +12,7 @@ from tests.promises.support import (
     KEYS,
     MIXED,
     ONES,
-    VARIABLE,
+    assert_close,
     assert_same_means,
     draw_args,
     each_op,
@@ -82,3 +83,38 @@ def test_every_size_may_be_traced(op):
     plain = jax.jit(over_keys(op, with_gradients(op, op.fn)))
     args = draw_args(op, MIXED)
     assert_agree(op, ours(*padded(op, args), **sizes), plain(*args))
+
+
+@pytest.mark.slow
+@each_op()
+def test_the_batch_alone_may_be_traced(op):
+    sizes = sizes_of(op, MIXED)
+    ours = jax.jit(over_keys(op, masked(op, ["b"])))
+    plain = jax.jit(over_keys(op, with_gradients(op, op.fn)))
+    args = draw_args(op, MIXED)
+    assert_agree(op, ours(*padded(op, args, **sizes | {"b": 5}), b=sizes["b"]), plain(*args))
+
+
+@pytest.mark.slow
+@each_op()
+def test_a_ragged_batch_runs_each_example_as_if_alone(op):
+    examples = [draw_args(op, sizes) for sizes in (MIXED, ONES)]
+    sizes = {name: np.array([size, 1]) for name, size in sizes_of(op, MIXED).items()}
+    stacked = map(np.stack, zip(*(padded(op, args) for args in examples), strict=True))
+    results = jax.jit(jax.vmap(over_keys(op, masked(op, sizes))))(*stacked, **sizes)
+    plain = jax.jit(over_keys(op, with_gradients(op, op.fn)))
+    for i, args in enumerate(examples):
+        assert_agree(op, [result[i] for result in results], plain(*args))
+
+
+@pytest.mark.slow
+@pytest.mark.once
+@each_op(lambda op: not is_random(op))
+def test_a_padded_program_takes_any_bucket(op):
+    args, specs = draw_args(op, MIXED), [arg.spec for arg in op.args]
+    program = shape_poly.export_program(op.fn, *specs)(*args)
+    names = sizes_of(op, ROOM)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # it warns where it has to run at the true sizes
+        result = program.padded(**{name: [room] for name, room in names.items()})(*args)
+    assert_close(result, jax.jit(op.fn)(*args))
