@@ -132,6 +132,9 @@ class Bucketed:
             return fn(*args, **kwargs)
 
         self._plain = jax.jit(hashable, **settings.parameters.options_of_jit())
+        # These say what the function does at the true sizes.
+        self.trace, self.lower = self._plain.trace, self._plain.lower
+        self.eval_shape = self._plain.eval_shape
         self._settings = settings
         self._plans: dict[Any, Plan] = {}
         self._families: dict[Any, Family] = {}
@@ -159,6 +162,10 @@ class Bucketed:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by its name and never copied."""
+        return getattr(self, "__qualname__", self._settings.name)
 
     def __str__(self) -> str:
         with self._lock:

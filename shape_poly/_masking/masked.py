@@ -142,6 +142,12 @@ class _Signature:
                 "list of numbers. Convert it with `jnp.asarray`, or give it the spec None."
             )
         self._types = [*map(jax.typeof, itertools.compress(leaves, is_array))]
+        if any(jax.export.is_symbolic_dim(size) for each in self._types for size in each.shape):
+            raise InconclusiveDimensionOperation(
+                "masked: the padded arrays must have fixed sizes, got the shapes "
+                f"{[each.shape for each in self._types]}. Pad them to a fixed size, and map over a "
+                "batch whose size varies with `jax.vmap`."
+            )
         template = read_template("masked", [*itertools.compress(texts, is_array)], self._types)
         full = template.sizes("masked", self._types, options.given)
         if unknown := sorted({*names} - {*full}):

@@ -20,7 +20,8 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from shape_poly._cases.attempts import summary
 from shape_poly._cases.refusal import located
 from shape_poly._masking.buffers import fit
-from shape_poly._masking.interpreter import traits_of
+from shape_poly._masking.interpreter import Step, rule, traits_of
+from shape_poly._masking.padded import Padded
 from shape_poly._masking.program import MaskedProgram
 from shape_poly._tracing import frames
 
@@ -318,6 +319,12 @@ def _transpose(
     inputs = [*itertools.compress(operands, fixed), *itertools.compress(cotangents, given)]
     results = iter(_bind(transposed, tuple(map(of_transpose, vmaps)), inputs))
     return [next(results) if is_linear else None for is_linear in linear]
+
+
+@rule(masked_p)
+def _within_another(step: Step, *operands: Padded, **_: Any) -> Any:
+    """As when the size of a ragged batch varies too."""
+    return step.expand(functools.partial(_run, on_cpu=False, **step.eqn.params), *operands)
 
 
 masked_p.def_impl(lambda *xs, **params: _run(*xs, on_cpu=False, **params))

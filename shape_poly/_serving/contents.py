@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.export import Exported
 
-from shape_poly._algebra.expression import Claims, Sizes, Tree, evaluate, holds, show, variables
+from shape_poly._algebra.expression import Claims, Sizes, Tree, evaluate, holds, show
 from shape_poly._serving.signature import Shapes, Signature, show_type
 from shape_poly._serving.structure import Structure, rebuild
 from shape_poly._tracing.dims import tree_of
@@ -177,14 +177,6 @@ class Contents:
             f"Written by JAX {self.jax_version}",
         ]
         return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
-
-    def admits(self, name: str, size: int) -> bool:
-        """False if the constraints or the conditions on this variable alone rule a size out."""
-
-        def allow(claims: Claims) -> bool:
-            return all(holds(c, {name: size}) for c in claims if variables(c) == (name,))
-
-        return allow(self.signature.constraints) and any(allow(c.conditions) for c in self.cases)
 
 
 def _abridged(lines: list[str]) -> list[str]:

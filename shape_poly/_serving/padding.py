@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shape_poly._algebra.expression import OPERATORS, Sizes, evaluate, holds
+from shape_poly._algebra.expression import OPERATORS, Sizes, evaluate, holds, show
 from shape_poly._bucketing.buckets import as_buckets
 from shape_poly._serving.contents import Contents, PaddedForm, StoredCase
 from shape_poly._serving.signature import Shapes
@@ -41,10 +41,15 @@ def check_buckets(contents: Contents, buckets: Mapping[str, Any]) -> Buckets:
                 f"{', '.join(names) or 'none'}."
             )
         checked[name] = as_buckets("padded", name, given)
-        if refused := [size for size in checked[name] if not contents.admits(name, size)]:
+        caps = [
+            c
+            for c in contents.signature.constraints
+            if c[:2] == ("<=", name) and isinstance(c[2], int)
+        ]
+        if broken := [claim for claim in caps if checked[name][-1] > claim[2]]:
             raise ValueError(
-                f"padded: the program does not take {name} = {refused[0]}, so that cannot be a "
-                "bucket. `str(program)` shows its constraints and conditions."
+                f"padded: the program does not take {name} = {checked[name][-1]}, since it has the "
+                f"constraint {show(broken[0])}. End the buckets at {broken[0][2]}."
             )
     return checked
 

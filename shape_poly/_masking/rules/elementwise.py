@@ -9,16 +9,16 @@ from shape_poly._masking.interpreter import Step, rule
 from shape_poly._masking.padded import Padded
 from shape_poly._masking.sizes import Extent
 
-# Where all operands are 0, so is the result.
+# Where all operands are +0, so is the result.
 _KEEP_ZERO = """
-    abs add add_any and conj convert_element_type copy max min mul neg or real sub square
+    abs add add_any and convert_element_type copy max min mul or real sub square
     stop_gradient name
 """.split()
 _OTHERS = """
     acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e
-    bitcast_convert_type cbrt ceil clamp clz complex cos cosh cospi digamma div eq eq_to erf
+    bitcast_convert_type cbrt ceil clamp clz complex conj cos cosh cospi digamma div eq eq_to erf
     erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt imag integer_pow is_finite le le_to
-    lgamma log log1p log2 log2p1 logistic lt lt_to mulhi ne nextafter not one_minus_square
+    lgamma log log1p log2 log2p1 logistic lt lt_to mulhi ne neg nextafter not one_minus_square
     polygamma polynomial population_count pow reduce_precision rem round rsqrt select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt tan tanh tanpi xor zeta
     stage optimization_barrier dce_sink tie

@@ -1,6 +1,8 @@
 import concurrent.futures
+import copy
 import dataclasses
 import functools
+import pickle
 import warnings
 
 import jax
@@ -201,6 +203,32 @@ def test_under_other_transformations_it_is_jit():
         jax.grad(lambda w: shape_poly.jit(lambda x: (w * x).sum(), "t")(x[0]))(2.0), x[0].sum()
     )
     assert_close(shape_poly.jit(lambda x: f(x) + x, "t")(x[0]), np.sin(x[0]).mean() + x[0])
+
+
+@shape_poly.jit
+def decorated(x):
+    return x.mean()
+
+
+def test_it_can_stand_where_a_jitted_function_does():
+    assert pickle.loads(pickle.dumps(decorated)) is copy.deepcopy(decorated) is decorated
+    assert decorated.eval_shape(normal(3)).shape == ()
+    assert_close(decorated.lower(normal(3)).compile()(normal(3)), normal(3).mean())
+    for export in (shape_poly.export, shape_poly.export_program):
+        shape_poly.verify(export(decorated, "t")(normal(3)), np.mean, normal(3))
+
+
+def test_a_ragged_batch_may_itself_vary_in_size():
+    def loss(w, xs, lengths):
+        g = shape_poly.masked(lambda x: jnp.tanh(x @ w).mean(), "t, 2")
+        return jax.vmap(lambda x, n: g(x, t=n))(xs, lengths).mean()
+
+    step = jax.value_and_grad(loss)
+    calls = [(normal(2, 2), normal(b, 4, 2), np.arange(b) % 4 + 1) for b in (5, 7)]
+    assert count_compilations(shape_poly.jit(step, None, "b, ...", "b"), jax.jit(step), calls) == [
+        1,
+        0,
+    ]
 
 
 def test_empty_axes_and_sizes_that_overflow_run_as_they_are():

@@ -6,6 +6,7 @@ import zlib
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import shape_poly
 
@@ -72,7 +73,7 @@ def weighted_sum(results):
     total = jnp.float32(0)
     for leaf in jax.tree.leaves(results):
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            grids = jnp.indices(leaf.shape, jnp.float32)
+            grids = [lax.broadcasted_iota(np.float32, leaf.shape, a) for a in range(leaf.ndim)]
             weights = jnp.cos(sum((i + 1.0) * grid for i, grid in enumerate(grids)))
             total += (jnp.sin(leaf.astype(jnp.float32)) * jnp.float32(weights)).sum()
     return total

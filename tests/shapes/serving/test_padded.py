@@ -95,6 +95,14 @@ def test_bad_buckets(program, buckets, complaint):
         program.padded(**buckets)
 
 
+def test_a_bucket_need_not_be_a_size_that_the_program_takes():
+    def fn(x):
+        return (x + jnp.arange(6.0)[: x.shape[0]]).reshape(-1, 2).mean(0)
+
+    padded = export_program(fn, "t")(normal(4)).padded(t=(3, 9))
+    assert_as_jit(padded, fn, *map(normal, range(1, 9)))
+
+
 def test_an_axis_that_only_depends_on_the_variable():
     padded = export_program(jnp.append, "t", "2*t - 1")(normal(2), normal(3)).padded(t=(4,))
     assert_as_jit(padded, jnp.append, (normal(1), normal(1)), (normal(3), normal(5)))
