@@ -10,7 +10,7 @@ CMAKE_OPTIONS := -DJAXDIST_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(BIN))/pyth
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo native test test-optimized test-sanitized test-zoo lint docs test-manual dist
-.PHONY: test-dist test-peers bench bench-h100 bench-serving
+.PHONY: test-dist test-peers bench bench-h100 bench-serving bench-sizes
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -65,6 +65,9 @@ bench-h100: $(VENV)/cuda-compiler
 
 bench-serving: $(VENV)/has-zoo
 	$(BIN)/python -m benchmarks.serving
+
+bench-sizes: $(VENV)/has-bench native
+	$(BIN)/python -m benchmarks.sizes $(ARGS)
 
 # Outside site-packages, or every process would try to open a GPU.
 $(VENV)/cuda-compiler: $(VENV)/has-dev

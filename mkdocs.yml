@@ -9,6 +9,7 @@ theme:
 
 nav:
   - index.md
+  - training.md
   - Symbolic sizes: [sizes.md, export.md, serving.md]
   - Images: [resize.md, warping.md, normalization.md]
   - Numbers: [probability.md, arithmetic.md]

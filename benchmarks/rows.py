@@ -9,7 +9,7 @@ from absl import app
 
 import benchmarks
 
-COMMANDS = {"__main__", "h100", "page"}  # importing one would define its flags
+COMMANDS = {"__main__", "h100", "page", "sizes"}  # importing one would define its flags
 
 
 def rows_by_module(listing: str) -> dict[str, list[Any]]:

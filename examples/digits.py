@@ -1,8 +1,7 @@
-"""Train a digit classifier at mixed resolutions, save it once, and serve it at new sizes."""
+"""Train a digit classifier at a new resolution each step, save it, and serve it at others."""
 
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -19,7 +18,7 @@ import shape_poly
 
 OUT = flags.DEFINE_string("out", "build/examples", "The folder for the program and the picture.")
 
-TRAINING_SIZES = [(8, 8), (12, 20), (24, 14), (32, 32)]
+SMALLEST, LARGEST = 8, 32  # of a height or a width in training
 UNSEEN_SIZES = [(9, 11), (17, 17), (28, 19), (45, 64), (101, 75)]
 MODEL_SIZE = (12, 12)
 STEPS = 450
@@ -46,16 +45,15 @@ def classify(params, images):
     return x.reshape(x.shape[0], -1) @ weight + bias
 
 
-@partial(jax.jit, static_argnames="size")
-def train_step(state, images, labels, size):
+def train_step(state, images, labels, noise):
+    """Train on one batch, shown at the resolution of `noise`."""
     params, optimizer_state, difficulty, key = state
-    key, draw_key, noise_key = jax.random.split(key, 3)
+    key, draw_key = jax.random.split(key)
 
     # Importance sampling: draw hard examples more often, and give them less weight in the loss,
     # so that it still estimates the mean loss over the whole dataset.
     drawn = jaxdist.multinomial(draw_key, difficulty, BATCH)
-    shown = jaxdist.resize(images[drawn], size, axes=(1, 2))
-    shown += 0.1 * jax.random.normal(noise_key, shown.shape)
+    shown = jaxdist.resize(images[drawn], noise.shape[1:3], axes=(1, 2)) + noise
 
     def objective(params):
         losses = -jaxdist.Categorical(logits=classify(params, shown)).log_prob(labels[drawn])
@@ -71,11 +69,18 @@ def train(images, labels):
     key, params_key = jax.random.split(jax.random.key(0))
     params = initial_params(params_key)
     state = params, OPTIMIZER.init(params), jnp.ones(len(labels)), key
-    for step in range(STEPS):
-        size = TRAINING_SIZES[step % len(TRAINING_SIZES)]
-        state, loss = train_step(state, images, labels, size)
-        if step % 49 == 0:
-            print(f"  step {step:4}  {size[0]:2} × {size[1]:<2}  loss {loss:.4f}", flush=True)
+    step = shape_poly.jit(train_step, None, None, None, "_, h, w, 1", buckets=(16, 32))
+    rng, sizes, events = np.random.default_rng(0), set(), []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    for number in range(STEPS):
+        height, width = rng.integers(SMALLEST, LARGEST + 1, 2)
+        sizes.add((height, width))
+        noise = 0.1 * rng.standard_normal((BATCH, height, width, 1), np.float32)
+        state, loss = step(state, images, labels, noise)
+        if number % 49 == 0:
+            print(f"  step {number:4}  {height:2} × {width:<2}  loss {float(loss):.4f}", flush=True)
+    compilations = sum(name.endswith("backend_compile_duration") for name in events)
+    print(f"That took {compilations} compilations, where jax.jit would need {len(sizes)}:\n{step}")
     return state[0]
 
 
@@ -112,7 +117,7 @@ def main(_):
     train_images, test_images, train_labels, test_labels = train_test_split(
         images, digits.target, test_size=0.2, stratify=digits.target, random_state=0
     )
-    print(f"Training on {len(train_labels)} digits at {len(TRAINING_SIZES)} resolutions")
+    print(f"Training on {len(train_labels)} digits, at a random resolution each step")
     params = train(jnp.asarray(train_images), jnp.asarray(train_labels))
 
     def logits(images):

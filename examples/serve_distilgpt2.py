@@ -1,4 +1,4 @@
-"""Export a pretrained language model, save it, and serve it from a process without transformers.
+"""Export a language model's `generate`, and serve it from a process without transformers.
 
 It needs the `zoo` extra, and downloads distilbert/distilgpt2 (350 MB) from the Hugging Face Hub.
 """
@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 from absl import app, flags
 
@@ -16,11 +15,12 @@ import shape_poly
 OUT = flags.DEFINE_string("out", "build/examples", "The folder for the program and its results.")
 
 NAME = "distilbert/distilgpt2"
-TEXT = (
-    "The quick brown fox jumps over the lazy dog, and then it runs across the field, past the old "
-    "barn and down to the river, where it stops to drink before the sun goes down behind the hills."
+PROMPTS = (
+    "The capital of France is",
+    "My favourite thing about the sea",
+    "The quick brown fox jumps over the lazy dog, and then it runs across the field, past the old",
 )
-LENGTHS = (1, 2, 3, 5, 8, 9, 13, 16, 17, 21, 30, 34, 40)
+NEW_TOKENS = 8
 
 # This script serves in a process of its own. Its first lines block the libraries that made the
 # program, to show that it needs none of them.
@@ -33,17 +33,18 @@ from absl import app
 def main(argv):
     file, requests, answers = argv[1:]
     program = shape_poly.load(file).padded(t=(16, 64))
-    for t in (16, 64):
+    for t in (16, 64):  # No request compiles after this.
         program.warm(np.zeros((1, t), np.int32))
 
     results = {}
     for name, tokens in np.load(requests).items():
         started = time.perf_counter()
-        results[name] = np.asarray(program(tokens)["logits"][0, -1:])
-        print(f"  {tokens.shape[1]:2} tokens in {1000 * (time.perf_counter() - started):.0f} ms")
+        results[name] = np.asarray(program(tokens))
+        elapsed = time.perf_counter() - started
+        print(f"  a prompt of {tokens.shape[1]:2} tokens took {1000 * elapsed:.0f} ms")
     np.savez(answers, **results)
     try:
-        program(np.zeros((1, 2000), np.int32))
+        program(np.zeros((1, 100), np.int32))
     except ValueError as error:
         print("  A request that is too long is refused:", error)
 
@@ -58,24 +59,25 @@ def main(_):
     out.mkdir(parents=True, exist_ok=True)
     model = transformers.FlaxGPT2LMHeadModel.from_pretrained(NAME)
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-    tokens = np.array([tokenizer.encode(TEXT)], np.int32)
+    prompts = [np.array([tokenizer.encode(text)], np.int32) for text in PROMPTS]
+
+    def generate(tokens):
+        options = {"max_new_tokens": NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
+        return model.generate(tokens, **options).sequences[:, -NEW_TOKENS:]
 
     file = out / "distilgpt2.safetensors"
-    program = shape_poly.export_program(model, "b, t")(tokens)
+    program = shape_poly.export_program(generate, "b, t", constraints=["t <= 512"])(prompts[0])
     program.save(file)
     print(program, f"Serving {file} from another process:", sep="\n", flush=True)
 
     requests, results = out / "distilgpt2_requests.npz", out / "distilgpt2_results.npz"
-    np.savez(requests, *(tokens[:, :length] for length in LENGTHS))
+    np.savez(requests, *prompts)
     subprocess.run([sys.executable, "-c", SERVER, file, requests, results], check=True)
 
-    # The model is causal, so one call of the original gives the answer to every request.
-    original = jax.jit(lambda params: model(tokens, params=params).logits)(model.params)
-    served = np.concatenate([*np.load(results).values()])
-    expected = np.asarray(original)[0, np.array(LENGTHS) - 1]
-    np.testing.assert_allclose(served, expected, rtol=1e-4, atol=1e-3)
-    print(f"The logits differ from the model's by at most {np.abs(served - expected).max():.1e}.")
-    print(f"The longest request is followed by {tokenizer.decode(served[-1].argmax())!r}.")
+    for text, prompt, served in zip(PROMPTS, prompts, np.load(results).values(), strict=True):
+        print(f"{text!r} goes on with {tokenizer.decode(served[0])!r}")
+        np.testing.assert_array_equal(served, generate(prompt))
+    print("These are the tokens that the model itself generates.")
 
 
 if __name__ == "__main__":
