@@ -19,7 +19,7 @@ from shape_poly._cases.request import check_options
 from shape_poly._cases.template import check_specs
 from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import UnsupportedJaxError
-from shape_poly._tracing.dispatch import is_jit_disabled, trace_context
+from shape_poly._tracing.dispatch import is_jit_disabled, trace_context, types_of
 
 MAX_PLANS = 4096  # sets of argument types that are remembered
 MAX_FAMILIES = 256  # sets of static arguments, pytrees and dtypes
@@ -187,7 +187,7 @@ class Bucketed:
             return [], None
         try:
             leaves, layout = self._settings.parameters.flatten(args, kwargs)
-            key = (layout, trace_context(), *map(jax.typeof, leaves))
+            key = (layout, trace_context(), *types_of(leaves))
             plan = self._plans.get(key)
         except Exception:
             return [], None

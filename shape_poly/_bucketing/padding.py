@@ -18,8 +18,13 @@ from shape_poly._tracing.dispatch import weakly_typed
 Shape = tuple[int, ...]
 
 
-def resize_buffers(arrays: Sequence[Any], shapes: Mapping[int, Shape]) -> list[Any]:
-    """`arrays`, with those at some positions padded with zeros or cut to these shapes."""
+def resize_buffers(
+    arrays: Sequence[Any], shapes: Mapping[int, Shape], *, for_a_call: bool = False
+) -> list[Any]:
+    """`arrays`, with those at some positions padded with zeros or cut to these shapes.
+
+    Arguments `for_a_call` may come back as NumPy arrays, which `jit` transfers more quickly.
+    """
     results, on_device = list(arrays), []
     for i, shape in shapes.items():
         if isinstance(array := arrays[i], jax.core.Tracer):
@@ -28,10 +33,12 @@ def resize_buffers(arrays: Sequence[Any], shapes: Mapping[int, Shape]) -> list[A
             results[i] = array.update(shape=shape)
         elif not isinstance(array, jax.Array):
             results[i] = _resized(np.asarray(array), shape)
-        elif is_on_host(array):
-            results[i] = _through_numpy(array, shape)
-        else:
+        elif not is_on_host(array):
             on_device.append(i)
+        elif for_a_call and not (array.committed or array.weak_type or is_key(array.dtype)):
+            results[i] = _resized(np.asarray(array), shape)
+        else:
+            results[i] = _through_numpy(array, shape)
     if on_device:
         targets = tuple((shapes[i], _sharding_at(arrays[i], shapes[i])) for i in on_device)
         changed = _program(targets)([arrays[i] for i in on_device])

@@ -113,7 +113,7 @@ class Plan:
         return self.compiled.traced.structure.unflatten(resize_buffers(results, self.cut))
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
-        return resize_buffers(leaves, self.padded)
+        return resize_buffers(leaves, self.padded, for_a_call=True)
 
 
 def shardings_of(leaves: Sequence[Any], positions: Sequence[int]) -> list[Any]:

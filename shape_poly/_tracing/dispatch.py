@@ -1,6 +1,6 @@
 """What `jax.jit` knows about a call, and JAX has no public name for."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,11 @@ from shape_poly._tracing.patching import module_beside
 def trace_context() -> Hashable:
     """The settings, such as the default precision, at whose change `jax.jit` traces again."""
     return module_beside(jax.typeof, "config").trace_context()
+
+
+def types_of(leaves: Sequence[Any]) -> list[Any]:
+    """`jax.typeof` of each leaf, which takes ten times as long for an array that knows its type."""
+    return [getattr(leaf, "aval", None) or jax.typeof(leaf) for leaf in leaves]
 
 
 def is_jit_disabled() -> bool:
