@@ -140,7 +140,7 @@ def run(frame: Frame, jaxpr: Any, operands: Sequence[Padded]) -> list[Padded]:
             return values[var]
         # A literal's own type names the mesh too.
         value = np.array(var.val, dtype_of(var.val)) if frame.erases_mesh else var.val
-        return frame.hold(value, np.shape(value))
+        return Padded(frame, value, np.shape(value), follows_sizes=True)
 
     summed_later = _needs_zeros(jaxpr)
     outer_names = source_info_util.current_name_stack()
@@ -186,6 +186,9 @@ def _apply(step: Step, operands: list[Padded]) -> list[Padded]:
         found = _choose_rule(step, operands)(*operands)
         found = found if isinstance(found, list | tuple) else [found]
         results = [_fitted(step.frame, *pair) for pair in zip(found, step.shapes, strict=True)]
+        if all(x.follows_sizes for x in operands) and not step.eqn.effects:
+            for result in results:
+                result.follows_sizes = True
         if step.frame.sums_batch:
             batch_sums.note_totals(step, operands, results)
         return results
@@ -224,6 +227,9 @@ def _choose_rule(step: Step, operands: list[Padded]) -> Callable[..., Any]:
     found = RULES.get(primitive) or (RULES.get(primitive.name) if is_jaxs else None)
     is_guarded = traits.is_unsafe_on_junk and frame.active is not None
     looks_inside = frame.erases_mesh or (traits.nests and (is_guarded or frame.sums_batch))
+    looks_inside |= (
+        traits.branches and not frame.may_branch and any(x.follows_sizes for x in operands)
+    )
     if not (traits.varies or (found and looks_inside)):
         return functools.partial(_guarded if is_guarded else _unchanged, step)
     if found is None:
@@ -268,6 +274,7 @@ class Traits(NamedTuple):
     varies: bool
     is_unsafe_on_junk: bool
     nests: bool
+    branches: bool
 
 
 _NESTED_TRAITS: "weakref.WeakKeyDictionary[Any, list[Traits]]" = weakref.WeakKeyDictionary()
@@ -288,6 +295,7 @@ def traits_of(eqn: Any) -> Traits:
         or eqn.primitive.name in _UNSAFE_ON_JUNK
         or any(traits.is_unsafe_on_junk for traits in nested),
         nests=bool(jaxprs) and not eqn.primitive.name.startswith(("scatter", "reduce")),
+        branches=eqn.primitive.name == "cond" or any(traits.branches for traits in nested),
     )
 
 

@@ -196,14 +196,16 @@ class _Signature:
         given = (*(c for c in claims if variables(c)), *(("<=", *p) for p in capacities.items()))
         if not all(holds(claim, {}) for claim in claims if not variables(claim)):
             return []
-        is_full = 0 not in capacities.values() and all(holds(c, capacities) for c in given)
-        if (example := capacities if is_full else smallest(ANY, given)) is None:
+        if (least := smallest(ANY, given)) is None:
             return []
+        is_full = all(holds(claim, capacities) for claim in given)
         shapes = self._template.substituted(empty).shapes
-        request = Request(self._options._replace(specs=shapes, given=given), self._types, example)
+        request = Request(self._options._replace(specs=shapes, given=given), self._types, least)
         cases, found = traced_cases(request), []
-        outcomes = cases.starting_from(cases.at(example))
-        for count, outcome in enumerate(outcomes):
+        # The sizes of the arrays are the likeliest to work, but the true ones may all be smaller.
+        first = cases.at(capacities if is_full else least)
+        first = cases.at(least) if first.status == "raises" else first
+        for count, outcome in enumerate(cases.starting_from(first)):
             if count == MAX_CASES:
                 raise InconclusiveDimensionOperation(
                     f"masked: the function takes more than {MAX_CASES} paths, depending on the "

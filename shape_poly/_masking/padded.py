@@ -89,6 +89,7 @@ class Padded:
     Attributes:
         junk: For some axes, the number that all elements past the true size are known to be.
         total: Its sum over the enclosing `vmap`, if that is quicker found than by adding it up.
+        follows_sizes: Whether the sizes alone decide it, so that under `jit` it is a constant.
     """
 
     frame: Frame
@@ -96,6 +97,7 @@ class Padded:
     shape: TrueShape
     junk: dict[int, Any] = dataclasses.field(default_factory=dict)
     total: Any = None
+    follows_sizes: bool = False
 
     @property
     def dtype(self) -> Any:
@@ -133,4 +135,4 @@ class Padded:
 
     def within(self, frame: Frame) -> "Padded":
         """The same value, for use in a nested trace."""
-        return Padded(frame, self.array, self.shape, dict(self.junk))
+        return dataclasses.replace(self, frame=frame, junk=dict(self.junk), total=None)

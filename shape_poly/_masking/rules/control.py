@@ -104,6 +104,12 @@ def _cond(
         return apply
 
     functions = [branch(jaxpr, number) for number, jaxpr in enumerate(branches)]
+    if branches_platforms is None and index.follows_sizes and not step.frame.may_branch:
+        # Under `jit` XLA drops this branch. Here the host would wait for it, so all sides run.
+        return [
+            lax.select_n(index.array, *sides)
+            for sides in zip(*(fn() for fn in functions), strict=True)
+        ]
     if branches_platforms is None:
         return lax.switch(index.array, functions)
     pairs = zip(branches_platforms, functions, strict=True)

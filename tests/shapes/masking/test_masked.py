@@ -240,6 +240,16 @@ def test_an_accelerators_program_has_no_branch_and_no_loop_of_unknown_length(pla
     assert {"scan", "while", "cond"} & {eqn.primitive.name for eqn in equations(inner)} == {"scan"}
 
 
+def test_a_branch_on_a_size_is_a_select_where_the_host_would_wait():
+    def fn(x):
+        return lax.cond(jnp.asarray(x.shape[0]) > 2, jnp.sin, jnp.cos, x.sum())
+
+    exported = exported_for("cuda", lambda x, n: masked(fn, "t")(x, t=n), normal(4), np.int32(1))
+    assert "stablehlo.case" not in exported.mlir_module()
+    for n in (2, 3):
+        assert_close(exported.call(normal(4), np.int32(n)), fn(normal(4)[:n]))
+
+
 def own_primitive(name):
     primitive = Primitive(name)
     primitive.def_abstract_eval(lambda x, **_: x)
