@@ -52,7 +52,6 @@ class Parameters:
         for position, name in _names_by_position(fn).items():
             self._aliases |= {position: name, name: position}
         self._specs = {self._aliases.get(k, k): v for k, v in specs.items()} | dict(specs)
-        self._spec_count = sum(isinstance(label, int) for label in specs)
         self._static, self._donated = (self._with_aliases(labels) for labels in (static, donated))
 
     def options_of_jit(self) -> dict[str, Any]:
@@ -80,14 +79,8 @@ class Parameters:
         return jax.tree.leaves([(args if isinstance(k, int) else kwargs)[k] for k in chosen])
 
     def specs(self, layout: Layout) -> list[str | None]:
-        """The spec of each array."""
+        """The spec of each array. An argument that was given none has fixed sizes."""
         arguments = layout.arguments()
-        missing = [k for k in arguments if isinstance(k, int) and k not in self._specs]
-        if missing and self._spec_count:
-            raise ValueError(
-                f"jit: got {self._spec_count} specs, and none for argument {missing[0]}. Give one "
-                "spec for each argument, and None for one whose sizes are fixed."
-            )
         specs = [*map(self._specs.get, arguments)]
         return spec_of_each_leaf("jit", specs, [*arguments.values()], [*arguments])
 

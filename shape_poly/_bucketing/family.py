@@ -192,8 +192,7 @@ class Family:
                 form.programs[key] = CannotPadError(
                     f"it cannot be masked: {error}"
                     if is_ours
-                    else f"its padded form does not compile: {summary(error)}\n"
-                    "Smaller `buckets` may help."
+                    else f"its padded form does not compile: {summary(error)}"
                 )
         if isinstance(program := form.programs[key], CannotPadError):
             raise CannotPadError(*program.args)

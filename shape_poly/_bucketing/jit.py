@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import types
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from shape_poly._cases.request import check_options
 from shape_poly._cases.template import check_specs
 from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import UnsupportedJaxError
-from shape_poly._tracing.dispatch import is_jit_disabled, trace_context, types_of
+from shape_poly._tracing.dispatch import is_debugging, trace_context, types_of
 
 MAX_PLANS = 4096  # sets of argument types that are remembered
 MAX_FAMILIES = 256  # sets of static arguments, pytrees and dtypes
@@ -76,7 +75,7 @@ def jit(
         shape_poly.jit of mean
         Varying: a: float32[t]
           compiled up to t = 8
-        Compiled for exact sizes: 0
+        Programs for exact sizes: 0
         Padding: 25% of the elements of the varying arguments
     """
     options = check_options("jit", fn, specs, constraints, None, 0)
@@ -150,7 +149,10 @@ class Bucketed:
             return self._plain(*args, **kwargs)
         self._elements += plan.elements[0]
         self._buffered += plan.elements[1]
-        return plan(leaves)
+        if plan.sizes is None:
+            return plan(leaves)
+        with jax.transfer_guard("allow"):  # for the sizes, and for the padding on a CPU
+            return plan(leaves)
 
     def warm(self, *args: Any, **kwargs: Any) -> None:
         """Compiles what a call would need, from arrays or `jax.ShapeDtypeStruct`s."""
@@ -161,7 +163,7 @@ class Bucketed:
             plan.compiled.compile(plan.sizes, plan.arguments(leaves))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> str:
         """Like a function, it is pickled by its name and never copied."""
@@ -174,7 +176,7 @@ class Bucketed:
             return "\n".join([
                 f"shape_poly.jit of {self._settings.name}",
                 *(line for family in families for line in family.describe()),
-                f"Compiled for exact sizes: {sum(family.exact_count for family in families)}",
+                f"Programs for exact sizes: {sum(family.exact_count for family in families)}",
                 f"Padding: {share:.0%} of the elements of the varying arguments",
             ])  # fmt: skip
 
@@ -183,7 +185,7 @@ class Bucketed:
 
     def _plan(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Plan | None]:
         """The arrays of a call, and their plan. None leaves it, or its error, to `jax.jit`."""
-        if get_opaque_trace_state() != self._untransformed or is_jit_disabled():
+        if get_opaque_trace_state() != self._untransformed or is_debugging():
             return [], None
         try:
             leaves, layout = self._settings.parameters.flatten(args, kwargs)
@@ -192,7 +194,7 @@ class Bucketed:
         except Exception:
             return [], None
         if plan is None or plan.shardings != shardings_of(leaves, plan.varying):
-            with self._lock:
+            with self._lock, jax.transfer_guard("allow"):
                 plan = self._new_plan(key, layout, leaves)
         return leaves, plan
 
@@ -224,6 +226,23 @@ class Bucketed:
         if plan:
             _remember(self._plans, key, plan, MAX_PLANS)
         return plan
+
+
+class _Method:
+    """A `Bucketed` that is bound to an instance."""
+
+    def __init__(self, function: Bucketed, instance: Any) -> None:
+        self._function, self._instance = function, instance
+        self.warm = functools.partial(function.warm, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(self._instance, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __str__(self) -> str:
+        return str(self._function)
 
 
 def _all_but_sizes(aval: Any) -> Any:

@@ -35,7 +35,7 @@ def resize_buffers(
             results[i] = _resized(np.asarray(array), shape)
         elif not is_on_host(array):
             on_device.append(i)
-        elif for_a_call and not (array.committed or array.weak_type or is_key(array.dtype)):
+        elif for_a_call and not (is_key(array.dtype) or array.committed or array.weak_type):
             results[i] = _resized(np.asarray(array), shape)
         else:
             results[i] = _through_numpy(array, shape)

@@ -3,8 +3,10 @@
 import collections
 import itertools
 import linecache
+import os
 import sysconfig
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import jax
 from jax.errors import InconclusiveDimensionOperation
@@ -32,6 +34,7 @@ from shape_poly._tracing.scope import Condition
 
 MAX_TRIALS = 4  # further exports, to try a hint
 MAX_OUTCOMES = 8  # in search of sizes at which a function runs
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 class NeedsIntegerError(InconclusiveDimensionOperation, TypeError, IndexError):
@@ -233,6 +236,7 @@ def _report(lines: Sequence[Line], *sentences: str) -> str:
 
 def located(lines: Sequence[Line], *sentences: str) -> str:
     """The last of the user's lines with its source, and then `sentences`, one to a line."""
+    lines = [line for line in lines if not line.file.startswith(_PACKAGE)]
     users = frames.users_lines(lines)
     shown = users[-1:] or lines[:1]
     installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))

@@ -17,7 +17,7 @@ from jax.extend.core import Literal, Primitive, jaxprs_in_params, primitives
 
 from shape_poly._cases.attempts import summary
 from shape_poly._cases.refusal import located
-from shape_poly._masking import batch_sums
+from shape_poly._masking import batch_sums, guards
 from shape_poly._masking.buffers import dtype_of, fit
 from shape_poly._masking.padded import Frame, Padded
 from shape_poly._masking.reasons import REASONS
@@ -27,8 +27,6 @@ from shape_poly._tracing.dims import Dim
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# On junk, these might never end or might run the user's Python.
-_UNSAFE_ON_JUNK = {"while", "random_gamma", "random_poisson", "pure_callback"}
 _PUBLIC = {
     value.name: value
     for module in (lax, lax.linalg, primitives)
@@ -231,11 +229,11 @@ def _choose_rule(step: Step, operands: list[Padded]) -> Callable[..., Any]:
         traits.branches and not frame.may_branch and any(x.follows_sizes for x in operands)
     )
     if not (traits.varies or (found and looks_inside)):
-        return functools.partial(_guarded if is_guarded else _unchanged, step)
+        return functools.partial(guards.guarded if is_guarded else _unchanged, step)
     if found is None:
         shapes = [*step.shapes, *(x.shape for x in operands)]
         if not (traits.nests or _holds(varies, shapes) or _holds_dimension([*eqn.params.values()])):
-            return functools.partial(_guarded if is_guarded else _unchanged, step)
+            return functools.partial(guards.guarded if is_guarded else _unchanged, step)
         raise NoRuleError(REASONS.get(primitive.name, "it has no masking rule"))
     reads = eqn.params.keys() if found.reads is None else eqn.params.keys() & found.reads
     if unknown := sorted(eqn.params.keys() - reads - found.keeps):
@@ -246,22 +244,6 @@ def _choose_rule(step: Step, operands: list[Padded]) -> Callable[..., Any]:
 
 def _unchanged(step: Step, *operands: Padded) -> Any:
     return step.bind(*(x.array for x in operands))
-
-
-def _guarded(step: Step, *operands: Padded) -> Any:
-    """Skips the equation while the frame is not active."""
-    if not step.eqn.effects and step.name != "pure_callback":
-        # Under `vmap` both sides of a branch run, so these get harmless operands instead.
-        arrays = (x.array for x in operands)
-        return step.bind(*(batch_sums.unless_inactive(step.frame, x, 1) for x in arrays))
-
-    def apply() -> Any:
-        return jax.tree.leaves(_unchanged(step, *operands))
-
-    def skip() -> Any:
-        return [jax.numpy.zeros(var.aval.shape, var.aval.dtype) for var in step.eqn.outvars]
-
-    return lax.cond(step.frame.active, apply, skip)
 
 
 class Traits(NamedTuple):
@@ -292,7 +274,7 @@ def traits_of(eqn: Any) -> Traits:
         or _holds_dimension([*eqn.params.values()])
         or any(map(_has_symbolic_size, jaxprs) if is_own_mesh else (t.varies for t in nested)),
         is_unsafe_on_junk=bool(eqn.effects)
-        or eqn.primitive.name in _UNSAFE_ON_JUNK
+        or eqn.primitive.name in guards.LOOPS | guards.CALLBACKS
         or any(traits.is_unsafe_on_junk for traits in nested),
         nests=bool(jaxprs) and not eqn.primitive.name.startswith(("scatter", "reduce")),
         branches=eqn.primitive.name == "cond" or any(traits.branches for traits in nested),

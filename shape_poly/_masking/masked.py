@@ -2,8 +2,8 @@
 
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._algebra.expression import (
-    MAX_SIZE,
-    Claims,
     Sizes,
     evaluate,
     holds,
@@ -22,22 +20,16 @@ from shape_poly._algebra.expression import (
     variables,
 )
 from shape_poly._cases import refusal
-from shape_poly._cases.attempts import Outcome
 from shape_poly._cases.request import Options, Request, check_options
 from shape_poly._cases.template import check_specs, read_template, spec_of_each_leaf
-from shape_poly._masking import primitive
-from shape_poly._masking.buffers import as_int32, fit, is_key
-from shape_poly._masking.cases import Traced, traced_cases
-from shape_poly._masking.interpreter import UnmaskableError, equations
-from shape_poly._masking.interpreter import refusal as refuse_equation
-from shape_poly._masking.program import MaskedProgram
-from shape_poly._masking.reasons import COLLECTIVES, REASONS
-from shape_poly._masking.sizes import TRACED_OPERATORS
+from shape_poly._masking.buffers import as_int32
+from shape_poly._masking.cases import traced_cases
+from shape_poly._masking.selection import Case, Selection
 from shape_poly._proof.prove import ANY, smallest
 from shape_poly._tracing.dispatch import trace_context
 
 MAX_CASES = 64
-MAX_SIGNATURES = 64  # sets of types for which one masked function keeps its traces
+MAX_SELECTIONS = 64  # that one masked function keeps compiled
 
 
 def masked(
@@ -83,51 +75,30 @@ def masked(
     check_specs(options.caller, specs, options.given)
     if not isinstance(return_shapes, bool | np.bool_):
         raise TypeError(f"masked: `return_shapes` must be True or False, got {return_shapes!r}.")
-    known: dict[Any, _Signature] = {}
+    selections: dict[Any, Selection] = {}
 
     def masked_fn(*args: Any, **sizes: Any) -> Any:
-        leaves, structure = jax.tree.flatten(args)
-        # Anything but an array reaches `fn` as it is, as it would in a plain call.
-        is_array = [isinstance(leaf, jax.Array | np.ndarray | np.generic) for leaf in leaves]
-        arrays = [*itertools.compress(leaves, is_array)]
-        kinds = [
-            jax.typeof(x) if flag else (type(x), x)
-            for x, flag in zip(leaves, is_array, strict=True)
-        ]
-        key = (structure, *kinds, *sorted(sizes), trace_context())
-        try:
-            signature = known.get(key)
-        except TypeError:  # An argument has no hash.
-            signature, key = None, ()
-        if signature is None:
-            signature = _Signature(options, args, is_array, sorted(sizes))
-            if key and not signature.closes_over_tracers:
-                if len(known) >= MAX_SIGNATURES:
-                    known.clear()
-                known[key] = signature
-        results, shapes = signature(arrays, sizes)
+        # Each call traces, as `vmap` does, since what `fn` closes over may have changed.
+        call = _Call(options, args, sorted(sizes))
+        if (selection := selections.get(key := call.fingerprint())) is None:
+            if len(selections) >= MAX_SELECTIONS:
+                selections.clear()
+            selection = selections[key] = Selection(call.cases, len(sizes))
+        results, shapes = call.run(selection, sizes)
         return (results, shapes) if return_shapes else results
 
     masked_fn.__name__ = f"masked_{getattr(fn, '__name__', type(fn).__name__)}"
     return masked_fn
 
 
-class _Case(NamedTuple):
-    """A traced case, which holds where `claims` do. Its other variables are 0."""
+class _Call:
+    """The arguments of one call, and the cases of the function in the variables that are given."""
 
-    claims: Claims
-    limits: Claims  # under which no size overflows
-    traced: Traced
-    program: MaskedProgram
-
-
-class _Signature:
-    """A masked function for one set of argument types, and the variables that are given."""
-
-    def __init__(
-        self, options: Options, args: Sequence[Any], is_array: Sequence[bool], names: Sequence[str]
-    ) -> None:
+    def __init__(self, options: Options, args: Sequence[Any], names: Sequence[str]) -> None:
         leaves, structure = jax.tree.flatten(args)
+        # Anything but an array reaches `fn` as it is, as it would in a plain call.
+        is_array = [isinstance(leaf, jax.Array | np.ndarray | np.generic) for leaf in leaves]
+        self._arrays = [*itertools.compress(leaves, is_array)]
         others = [None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)]
 
         def of_arrays(*arrays: Any) -> Any:
@@ -141,7 +112,7 @@ class _Signature:
                 "masked: an argument that has a spec holds something other than arrays, such as a "
                 "list of numbers. Convert it with `jnp.asarray`, or give it the spec None."
             )
-        self._types = [*map(jax.typeof, itertools.compress(leaves, is_array))]
+        self._types = [*map(jax.typeof, self._arrays)]
         if any(jax.export.is_symbolic_dim(size) for each in self._types for size in each.shape):
             raise InconclusiveDimensionOperation(
                 "masked: the padded arrays must have fixed sizes, got the shapes "
@@ -166,29 +137,34 @@ class _Signature:
         )
         self._options = options._replace(fn=of_arrays)
         self._error: Exception | None = None
-        self._cases = [case for zeros in _subsets(names) for case in self._trace(zeros)]
-        if not self._cases:
+        self.cases = [case for zeros in _subsets(names) for case in self._trace(zeros)]
+        if not self.cases:
             raise self._error or ValueError(
                 f"masked: no sizes up to {show_sizes(full)} satisfy the constraints "
                 f"{[*map(show, options.given)]}. Pass larger arrays, or change the constraints."
             )
-        self._shapes = _common_buffers(self._cases)
-        constants = (constant for case in self._cases for constant in case.traced.constants)
-        self.closes_over_tracers = any(isinstance(c, jax.core.Tracer) for c in constants)
-        self._run = jax.jit(self._select)
 
-    def __call__(self, arrays: list[Any], sizes: Mapping[str, Any]) -> tuple[Any, Any]:
+    def fingerprint(self) -> Hashable:
+        """All that decides the masked programs. The arrays that they close over are arguments."""
+        cases = ((case.claims, str(case.traced.jaxpr)) for case in self.cases)
+        return (*self._types, trace_context(), *cases)
+
+    def run(self, selection: Selection, sizes: Mapping[str, Any]) -> tuple[Any, Any]:
         checked = {
             name: _as_size(name, sizes[name], most) for name, most in self.capacities.items()
         }
-        if all(isinstance(size, int) for size in checked.values()):
-            self._require_a_case(checked)
-        constants = [case.traced.constants for case in self._cases]
-        results, shapes = self._run(constants, arrays, {n: as_int32(s) for n, s in checked.items()})
-        structure = self._cases[0].traced.structure
+        if all(isinstance(size, int) for size in checked.values()) and not selection.admits(
+            checked
+        ):
+            self._refuse(checked)
+        constants = [case.traced.constants for case in self.cases]
+        results, shapes = selection.run(
+            constants, self._arrays, {n: as_int32(s) for n, s in checked.items()}
+        )
+        structure = self.cases[0].traced.structure
         return structure.unflatten(results), structure.unflatten(shapes)
 
-    def _trace(self, zeros: Sequence[str]) -> list[_Case]:
+    def _trace(self, zeros: Sequence[str]) -> list[Case]:
         """The cases in which just these variables are 0. A symbolic size is at least 1."""
         empty = dict.fromkeys(zeros, 0)
         capacities = {name: size for name, size in self.capacities.items() if name not in empty}
@@ -220,38 +196,13 @@ class _Signature:
                 ) from outcome.error
             else:
                 sizes = (*(("==", n, 0) for n in zeros), *((">=", n, 1) for n in capacities))
-                found.append(self._mask(outcome, capacities, (*sizes, *given)))
+                claims = [*sizes, *given, *outcome.claims]
+                found.append(
+                    Case(tuple(claims), outcome.limits, capacities, outcome.sizes, outcome.product)
+                )
         return found
 
-    def _mask(self, outcome: Outcome[Traced], capacities: Sizes, given: Claims) -> _Case:
-        traced = outcome.product
-        assert traced is not None
-        bucket, zeroed = (
-            traced.bucket(capacities, outcome.sizes),
-            [True] * len(traced.jaxpr.out_avals),
-        )
-        program = MaskedProgram(
-            traced.jaxpr, bucket, zeroed, len(capacities) < len(self.capacities)
-        )
-        try:
-            for eqn in equations(traced.jaxpr):
-                if eqn.primitive.name in COLLECTIVES:
-                    raise refuse_equation(eqn, REASONS["psum"])
-            primitive.check(program)
-        except UnmaskableError as error:
-            raise UnmaskableError(error.lines, error.reason, "masked") from error.__cause__
-        for _, a, b in outcome.claims:
-            bucket.limit(a)
-            bucket.limit(b)
-        limits = tuple(c for c in (*outcome.limits, *bucket.limits) if not bucket.proves(c))
-        return _Case((*given, *outcome.claims), limits, traced, program)
-
-    def _require_a_case(self, sizes: Sizes) -> None:
-        if any(
-            all(holds(claim, sizes) for claim in (*case.claims, *case.limits))
-            for case in self._cases
-        ):
-            return
+    def _refuse(self, sizes: Sizes) -> NoReturn:
         where = f"masked: the function cannot run at {show_sizes(sizes)}"
         if broken := [claim for claim in self._given if not holds(claim, sizes)]:
             raise ValueError(f"{where}, since the specs and constraints need {show(broken[0])}.")
@@ -262,39 +213,6 @@ class _Signature:
         except Exception as error:
             raise ValueError(f"{where}, where it raises {type(error).__name__}: {error}") from error
         raise ValueError(f"{where}, where a size that it computes would overflow.")
-
-    def _select(
-        self, constants: list[list[Any]], arrays: list[Any], sizes: dict[str, Any]
-    ) -> tuple[list[Any], list[tuple[Any, ...]]]:
-        """Runs each case where it holds, and marks the results where none does."""
-        values = {name: size.astype(int) for name, size in sizes.items()}
-        results = [
-            _bad_value(shape, aval)
-            for shape, aval in zip(self._shapes, self._cases[0].traced.jaxpr.out_avals, strict=True)
-        ]
-        shapes: list[Any] = [(np.int32(-1),) * len(shape) for shape in self._shapes]
-        for case, own in zip(self._cases, constants, strict=True):
-            active = jnp.asarray(evaluate(("and", ANY, *case.claims), values, TRACED_OPERATORS))
-            if case.limits:
-                active &= _within_limits(case.limits, values)
-            own_sizes = [values[name] for name in case.program.bucket.names]
-            found = primitive.call(case.program, active, own_sizes, [*own, *arrays])
-            for i, (result, shape) in enumerate(
-                zip(found, case.traced.result_shapes(), strict=True)
-            ):
-                results[i] = jnp.where(active, fit(result, self._shapes[i]), results[i])
-                lengths = (as_int32(evaluate(n, values, TRACED_OPERATORS)) for n in shape)
-                shapes[i] = tuple(
-                    jnp.where(active, *pair) for pair in zip(lengths, shapes[i], strict=True)
-                )
-        return results, shapes
-
-
-def _within_limits(limits: Claims, values: Mapping[str, Any]) -> Any:
-    """Computed in floats, since integers would wrap around; with a margin for their rounding."""
-    margin = {MAX_SIZE: MAX_SIZE - 2**12, -MAX_SIZE: 2**12 - MAX_SIZE}
-    floats = {name: value.astype(np.float32) for name, value in values.items()}
-    return evaluate(substitute(("and", *limits), margin), floats, TRACED_OPERATORS)
 
 
 def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -326,32 +244,3 @@ def _as_size(name: str, value: Any, capacity: int) -> Any:
             f"{capacity}. Pass a size in that range, or pad the arrays further."
         )
     return int(value)
-
-
-def _common_buffers(cases: Sequence[_Case]) -> list[tuple[int, ...]]:
-    """The largest shape that each result has in any case."""
-
-    def kinds(case: _Case) -> tuple[Any, list[str]]:
-        avals = case.traced.jaxpr.out_avals
-        return case.traced.structure, [f"{aval.dtype} of rank {aval.ndim}" for aval in avals]
-
-    if other := next((case for case in cases if kinds(case) != kinds(cases[0])), None):
-        sizes = [" and ".join(map(show, case.claims)) for case in (cases[0], other)]
-        raise InconclusiveDimensionOperation(
-            f"masked: the function returns {kinds(cases[0])} where {sizes[0]}, but {kinds(other)} "
-            f"where {sizes[1]}. Give `constraints` that leave one kind of result."
-        )
-    each = ([*map(case.program.buffer_of, case.traced.jaxpr.out_avals)] for case in cases)
-    return [tuple(map(max, zip(*shapes, strict=True))) for shapes in zip(*each, strict=True)]
-
-
-def _bad_value(shape: tuple[int, ...], aval: Any) -> Any:
-    if is_key(aval.dtype):
-        return jnp.zeros(shape, aval.dtype)
-    if jnp.issubdtype(aval.dtype, jnp.inexact):
-        value = np.nan
-    else:
-        value = False if aval.dtype == np.bool_ else -1
-    if aval.weak_type:
-        return jnp.full(shape, value)
-    return jnp.full(shape, np.array(value).astype(aval.dtype))

@@ -24,6 +24,7 @@ from shape_poly._masking.interpreter import Step, rule, traits_of
 from shape_poly._masking.padded import Padded
 from shape_poly._masking.program import MaskedProgram
 from shape_poly._tracing import frames
+from shape_poly._tracing.dispatch import is_debugging
 
 
 class _Vmap(NamedTuple):
@@ -35,10 +36,6 @@ class _Vmap(NamedTuple):
 
 
 Vmaps = tuple[_Vmap, ...]  # innermost first
-
-# JAX cannot differentiate some functions on an empty axis, though it runs them. That makes such a
-# size a bad value, and must not cost the other sizes their derivatives.
-_ON_EMPTY_AXES = (TypeError, ValueError, IndexError, ZeroDivisionError)
 
 masked_p = Primitive("masked")
 masked_p.multiple_results = True
@@ -132,19 +129,25 @@ def _differentiate(fn: Callable[..., Any], *avals: Any, **options: Any) -> Any:
     """Traces a derivative. The sizes' scope no longer records answers, so it cannot add a case."""
     try:
         return jax.make_jaxpr(fn, **options)(*avals)
-    except InconclusiveDimensionOperation as error:
+    except Exception as error:
+        remedy = (
+            "Give `constraints` that settle this."
+            if "depends on whether" in str(error)
+            else "Write a loop over a size as `lax.scan`. If the value needs no gradient, wrap its "
+            "operands in `lax.stop_gradient`."
+        )
         raise InconclusiveDimensionOperation(
             "masked: the derivative cannot be traced for every size: "
-            + located(
-                frames.failing_lines(error),
-                summary(error),
-                "Give `constraints` that settle this, or differentiate inside the masked function.",
-            )
+            + located(frames.failing_lines(error), summary(error), remedy)
         ) from error
 
 
 def _bad_derivative(fixed: list[Any], linear: list[Any], results: list[Any]) -> ClosedJaxpr:
-    """A linear function that gives NaN."""
+    """A linear function that gives NaN.
+
+    JAX cannot differentiate some functions on an empty axis, though it runs them. That makes such a
+    size a bad value, and must not cost the other sizes their derivatives.
+    """
 
     def bad(_: list[Any], values: list[Any]) -> list[Any]:
         total = sum(jnp.real(value).sum().astype(np.float32) for value in values) * np.nan
@@ -186,7 +189,7 @@ def _linearize(program: MaskedProgram, perturbed: tuple[int, ...]) -> _Lineariza
         linear = _differentiate(
             lambda r, t: jax.tree.unflatten(structure, r)(*t), residuals, tangents
         )
-    except _ON_EMPTY_AXES:
+    except InconclusiveDimensionOperation:
         if not program.has_empty_axis:
             raise
         results = [*itertools.compress(jaxpr.out_avals, floats)]
@@ -239,11 +242,13 @@ def _jvp(
     outside = [source is None and is_free and not forward.effects for source, is_free in pairs]
     inside = [s is None and not o for s, o in zip(forwarded, outside, strict=True)]
 
+    is_checked = is_debugging()  # Junk in a residual would be a false alarm.
+
     def with_residuals() -> MaskedProgram:
         jaxpr = _with_results(forward, [True] * count + inside)
-        return program.derived(jaxpr, [*program.zeroed, *[False] * sum(inside)])
+        return program.derived(jaxpr, [*program.zeroed, *[is_checked] * sum(inside)])
 
-    extended = _cached(program, (perturbed, *inside), with_residuals)
+    extended = _cached(program, (perturbed, is_checked, *inside), with_residuals)
     more = tuple(v._replace(summed=(*v.summed, *[False] * sum(inside))) for v in vmaps)
     results = _bind(extended, more, operands)
     hoisted = _with_results(forward, [False] * count + outside)
@@ -291,7 +296,7 @@ def _transposed(
     cotangents = [*itertools.compress(jaxpr.out_avals, given)]
     try:
         closed = _differentiate(pull_back, fixed, cotangents)
-    except _ON_EMPTY_AXES:
+    except InconclusiveDimensionOperation:
         if not program.has_empty_axis:
             raise
         closed = _bad_derivative(fixed, cotangents, [*itertools.compress(jaxpr.in_avals, linear)])

@@ -154,6 +154,9 @@ class Bucket:
     def is_never_negative(self, tree: Tree) -> bool:
         return interval(tree, self._given)[0] >= 0
 
+    def is_at_least(self, size: Extent, bound: int) -> bool:
+        return self.proves((">=", _tree(size), bound))
+
     def proves(self, claim: Claim) -> bool:
         return proves(claim, bearing_on(claim, self._given))
 

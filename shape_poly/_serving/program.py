@@ -17,6 +17,7 @@ from shape_poly._serving.contents import Case, Contents
 from shape_poly._serving.executables import Executable, Executables
 from shape_poly._serving.signature import Shapes
 from shape_poly._serving.structure import leaf_order
+from shape_poly._tracing.dispatch import is_debugging
 
 MAX_STRUCTURES = 16  # pytree structures of the arguments whose leaf order is cached
 
@@ -147,7 +148,7 @@ class Program:
         """Where a request of these shapes runs padded, and its true sizes."""
         case, sizes = self._contents.choose(shapes)
         capacities = padding.capacities_for(self._contents, self._buckets, shapes, sizes)
-        if any(map(jax.export.is_symbolic_dim, sizes.values())):
+        if is_debugging() or any(map(jax.export.is_symbolic_dim, sizes.values())):
             return None, sizes
         slot = padding.slot_for(case, self._buckets, capacities)
         if slot and all(holds(claim, sizes) for claim in case.masking.limits):

@@ -19,8 +19,10 @@ def types_of(leaves: Sequence[Any]) -> list[Any]:
     return [getattr(leaf, "aval", None) or jax.typeof(leaf) for leaf in leaves]
 
 
-def is_jit_disabled() -> bool:
-    return module_beside(jax.typeof, "config").disable_jit.value
+def is_debugging() -> bool:
+    """Whether JAX runs op by op or checks results, and so would stumble over junk."""
+    config = module_beside(jax.typeof, "config")
+    return config.disable_jit.value or config.debug_nans.value or config.debug_infs.value
 
 
 def weakly_typed(array: np.ndarray) -> Any:

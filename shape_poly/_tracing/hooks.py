@@ -13,7 +13,7 @@ from jax import lax
 from jax.core import max_dim, min_dim
 from jax.export import symbolic_shape
 from jax.extend.core import primitives
-from jax.interpreters import mlir, partial_eval
+from jax.interpreters import ad, mlir, partial_eval
 
 from shape_poly._tracing import arithmetic, operators, probes, shims, tracing, weights
 from shape_poly._tracing.dims import SymbolicDim, UnsupportedJaxError
@@ -190,6 +190,19 @@ def _gaps() -> list[Hook]:
             "`searchsorted` by sorting calls `len` on an array",
             probes.Calls(search._searchsorted_sort_impl, "len"),
             default=builtins.len,
+        ),
+        *(
+            Hook(
+                ad.primitive_jvps, primitive, shim,
+                "JAX's derivative halves the axis in Python",
+                settles(partial(probes.derivative, fn)),
+            )
+            for primitive, fn, shim in [
+                (lax.reduce_prod_p, partial(lax.reduce_prod, axes=[0]), shims.product_jvp),
+                (lax.cumprod_p, lax.cumprod, partial(shims.cumulative_jvp, lax.mul)),
+                (lax.cumlogsumexp_p, lax.cumlogsumexp,
+                 partial(shims.cumulative_jvp, jnp.logaddexp)),
+            ]
         ),
         Hook(
             windows, "_select_and_scatter_add", shims.pooling_gradient,

@@ -106,6 +106,10 @@ def conv(a: Dim, kernel: Dim, padding: Dim) -> Any:
     return traced(fn, (1, 1, a), (1, 1, kernel))
 
 
+def derivative(fn: Callable[..., Any], a: Dim, b: Dim) -> bool:
+    return traced(lambda x: jax.jvp(fn, [x], [x]), (a,))
+
+
 def scan_length(a: Dim, b: Dim) -> Any:
     return traced(lambda x: lax.scan(lambda carry, _: (carry, ()), x, length=a), ())
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -38,9 +39,23 @@ def _reduce(step: Step, x: Padded, *, axes: Sequence[int]) -> Any:
 def _reduce_by_function(step: Step, *operands: Padded, dimensions: Sequence[int]) -> Any:
     count = len(operands) // 2
     initial = [x.array for x in operands[count:]]
+    if operands[0].varying(dimensions):
+        require_identity(step.eqn.params["jaxpr"], initial)
     return step.bind(
         *(x.filled(v, dimensions) for x, v in zip(operands, initial, strict=False)), *initial
     )
+
+
+def require_identity(combine: Any, initial: Sequence[Any]) -> None:
+    """The initial values go into the junk, so each further copy of them must change nothing."""
+    if not any(isinstance(value, jax.core.Tracer) for value in initial):
+        with jax.core.eval_context():
+            jaxpr, constants = getattr(combine, "jaxpr", combine), getattr(combine, "consts", ())
+            twice = jax.core.eval_jaxpr(jaxpr, constants, *initial, *initial)
+        if not all(
+            np.array_equal(*pair, equal_nan=True) for pair in zip(twice, initial, strict=True)
+        ):
+            raise NoRuleError("its initial value is not an identity of its function")
 
 
 @rule("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")

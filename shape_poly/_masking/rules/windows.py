@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import max_dim
+from jax.extend import source_info_util
 
 from shape_poly._masking.buffers import Offset, fit, highest, lowest, replaced, window
 from shape_poly._masking.interpreter import NoRuleError, Step, rule
 from shape_poly._masking.padded import Frame, Padded
 from shape_poly._masking.rules.layout import dilate
-from shape_poly._masking.rules.reductions import identity
+from shape_poly._masking.rules.reductions import identity, require_identity
 from shape_poly._masking.sizes import Extent, Size, buffer, buffers, varies
 from shape_poly._tracing.dims import Dim
 
@@ -107,18 +108,22 @@ def _conv(
 
     # Even junk that no window reads is cleared, since a GPU may transform whole tiles.
     lhs, rhs = x.filled(0, of_x[1:]), kernel.filled(0, of_kernel[1:])
+    for sweep, (_, high) in zip(sweeps, padding, strict=True):
+        if varies(sweep.size) and sweep.dilation == 1 and not frame.bucket.is_at_least(high, 0):
+            # What negative padding crops must not meet the zeros past the kernel's end.
+            kept = replaced(x.shape, sweep.axis, x.shape[sweep.axis] + high)
+            lhs = jnp.where(frame.valid(kept, [sweep.axis], lhs.shape), lhs, 0)
     result = convolve(lhs, rhs)
-    if jnp.issubdtype(x.dtype, jnp.inexact) and any(map(_slides_a_varying_kernel, sweeps)):
-        # The zeros past the kernel's end must not meet an infinity that its taps do not reach.
+    # A kernel's gradient is spared this, since it would take thrice as long. Where it matters, an
+    # infinity has already reached some of that gradient.
+    is_gradient = "transpose(" in str(source_info_util.current_name_stack())
+    slides = any(varies(sweep.size) and sweep.positions != 1 for sweep in sweeps)
+    if slides and jnp.issubdtype(x.dtype, jnp.inexact) and not is_gradient:
+        # Nor must those zeros meet an infinity that the kernel's own taps do not reach.
         is_finite, taps = jnp.isfinite(lhs), kernel.valid(of_kernel[1:]).astype(rhs.dtype)
         is_clean = convolve((~is_finite).astype(lhs.dtype), taps) == 0
         return jnp.where(is_clean, convolve(jnp.where(is_finite, lhs, 0), rhs), result)
     return result
-
-
-def _slides_a_varying_kernel(sweep: _Sweep) -> bool:
-    """False for a kernel's gradient, in which the result has the fixed size."""
-    return varies(sweep.size) and varies(sweep.positions)
 
 
 _WINDOW = ("padding", "window_dimensions", "window_strides", "window_dilation", "base_dilation")
@@ -200,6 +205,7 @@ def _covered(x: Padded, sweep: _Sweep) -> Any:
 @rule("reduce_window", keeps=[*_WINDOW, "jaxpr", "consts"])
 def _reduce_window_by_function(step: Step, *operands: Padded) -> Any:
     initial = [x.array for x in operands[len(operands) // 2 :]]
+    require_identity(step.eqn.params["jaxpr"], initial)
     pairs = list(zip(operands, initial, strict=False))
     return _pool(step, pairs, _geometry(step, operands[0], step.shape), *initial)
 

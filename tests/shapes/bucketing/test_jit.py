@@ -147,6 +147,10 @@ def test_a_method_and_a_model_that_has_no_hash():
     model, calls = Model(normal(2, 2)), [normal(t, 2) for t in (3, 5, 6)]
     assert count_compilations(shape_poly.jit(model), model, calls) == [1, 1, 0]
     assert count_compilations(Owner().mean, np.mean, calls) == [1, 1, 0]
+    with compilations() as events:
+        (owner := Owner()).mean.warm(normal(3, 2))
+        owner.mean(normal(3, 2))
+    assert len(events) == 1
     assert (Owner.mean.__name__, Owner.mean.__doc__) == ("mean", "Its docstring.")
 
 
@@ -229,6 +233,36 @@ def test_a_ragged_batch_may_itself_vary_in_size():
         1,
         0,
     ]
+
+
+def test_an_argument_without_a_spec_has_fixed_sizes():
+    def fn(x, scale=1.0):
+        return x.mean() * scale
+
+    assert count_compilations(
+        shape_poly.jit(fn, "t"), fn, [(normal(5), 2.0), (normal(6), 3.0)]
+    ) == [1, 0]
+
+
+def test_the_number_of_keys_may_vary():
+    f, keys = (
+        shape_poly.jit(jax.vmap(jax.random.normal), "t"),
+        jax.random.split(jax.random.key(0), 8),
+    )
+    count_compilations(f, jax.vmap(jax.random.normal), [keys[:5], keys, keys[:6]])
+
+
+def test_debugging_modes_raise_no_false_alarm():
+    def fn(x):
+        return x / x.sum(1, keepdims=True)
+
+    x = jnp.ones((5, 3))
+    padded = shape_poly.export_program(fn, "t, 3")(x).padded(t=(8,))
+    with jax.debug_nans():
+        assert_close([shape_poly.jit(fn, "t, 3")(x), padded(x)], [fn(x)] * 2)
+    with jax.transfer_guard("disallow"):
+        result = shape_poly.jit(fn, "t, 3")(x)
+    assert_close(result, fn(x))
 
 
 def test_empty_axes_and_sizes_that_overflow_run_as_they_are():
@@ -332,7 +366,7 @@ def test_a_loop_over_a_varying_length_trains():
         (lambda: shape_poly.jit(centre, "t", buckets={"n": [8]}), ValueError, "'n', which no spec"),
         (lambda: shape_poly.jit(centre, constraints=["t <= 4"]), ValueError, "mention t"),
         (lambda: shape_poly.jit(centre, keywords="t"), TypeError, "`keywords` must be a dict"),
-        (lambda: shape_poly.jit(jnp.add, "t")(normal(2), 1), ValueError, "none for argument 1"),
+        (lambda: shape_poly.jit(jnp.sum, ["t"])(normal(2)), ValueError, "does not fit argument 0"),
     ],
 )
 def test_bad_arguments(make, error, complaint):

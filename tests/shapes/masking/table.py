@@ -105,7 +105,8 @@ for name in ("sum", "max", "min", "mean", "var"):
     drawn(name, "n, 3, m")(
         lambda rng, name=name: lambda x, axes=some_axes(rng, 3): getattr(jnp, name)(x, axes)  # noqa: B008
     )
-row("prod", lambda x: (x.prod(0), x.prod()), "n, m", gradient=False)
+row("prod", lambda x: (x.prod(0), jnp.round(2 * x).prod(1), x.prod()), "n, m")
+row("cumprod", lambda x: (lax.cumprod(x, 1), lax.cumlogsumexp(x, 0, reverse=True)), "n, m")
 row("logical", lambda x: (x.all(0), x.any(1), x.all(), x.max(0), x.min(1)), "bool:n, m")
 row(
     "bitwise",
@@ -292,6 +293,15 @@ row(
     lambda x, w: lax.conv_general_dilated(x, w, (2,), [(x.shape[2] % 3, 2)], (2,)),
     "1, 2, n",
     "3, 2, 2",
+)
+row(
+    "infinity in a convolution of fixed size",
+    lambda x, y: lax.conv(x.at[-1].set(-jnp.inf)[None, None], y[None, None] ** 2, (1,), "VALID")[
+        ..., 0
+    ],
+    "n + 1",
+    "n",
+    gradient=False,
 )
 row("convolve", lambda x, y: (jnp.convolve(x, y), jnp.correlate(x, y, "same")), "n + m", "m")
 row(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 from jax.extend.core import Primitive
 
 from shape_poly import InconclusiveDimensionOperation, masked
@@ -208,6 +209,62 @@ def test_arguments_that_are_not_arrays_reach_the_function_as_they_are():
     assert [g(np.float32([1, 4, 2, 9]), k, "sum", t=3) for k in (1, 2)] == [4, 6]
 
 
+def test_it_sees_what_the_function_closes_over_at_each_call():
+    state = {"weight": jnp.float32(2), "power": 1}
+    g = masked(lambda x: (x * state["weight"]).sum() ** state["power"], "t")
+
+    def loss(weight):
+        state["weight"] = weight
+        return g(np.ones(4, np.float32), t=2)
+
+    assert [loss(jnp.float32(2)), loss(jnp.float32(5))] == [4, 10]
+    assert jax.value_and_grad(loss)(jnp.float32(3)) == (6, 2)
+    state["power"] = 2
+    assert loss(jnp.float32(2)) == 16
+
+
+@pytest.mark.parametrize("kind", ["debug", "pure", "io"])
+def test_a_callback_in_a_ragged_batch_sees_no_junk(kind):
+    seen = []
+
+    def note(value):
+        seen.append(float(value))
+        return value
+
+    def call_back(y):
+        if kind == "debug":
+            return jax.debug.callback(note, y) or y
+        return (jax.pure_callback if kind == "pure" else io_callback)(note, y, y)
+
+    g = masked(lambda x: lax.map(call_back, x).sum() + call_back(10 * x.sum()), "t")
+    xs = np.float32([[1, 2, np.nan], [4, np.nan, np.nan]])
+    assert jax.vmap(lambda x, n: g(x, t=n))(xs, np.int32([2, 1])).tolist() == [33, 44]
+    jax.effects_barrier()
+    assert sorted(seen) == [1, 2, 4, 30, 40]
+
+
+def test_a_print_in_a_ragged_batch_sees_no_junk(capsys):
+    g = masked(lambda x: jax.debug.print("{}", x.mean()), "t")
+    jax.vmap(lambda x, n: g(x, t=n))(np.float32([[1, 3], [4, np.nan]]), np.int32([2, 1]))
+    jax.effects_barrier()
+    assert sorted(capsys.readouterr().out.split()) == ["2.0", "4.0"]
+
+
+def test_junk_is_no_false_alarm_for_debug_nans():
+    def fn(x):
+        return (x / x.sum(1, keepdims=True)).std()
+
+    x = np.float32([[1, 2], [4, 1], [0, 0]])
+    with jax.debug_nans():
+        assert_in_corner(jax.grad(lambda x: masked(fn, "t, 2")(x, t=2))(x), jax.grad(fn)(x[:2]))
+
+
+def test_a_derivative_that_cannot_be_traced_names_its_line():
+    g = masked(lambda x: lax.cummax(x).sum(), "t")
+    with pytest.raises(InconclusiveDimensionOperation, match=r"masked: the deriv.*test_masked.py"):
+        jax.grad(lambda x: g(x, t=2))(normal(4))
+
+
 def test_effects_run_once_for_each_true_step():
     seen = []
 
@@ -267,6 +324,8 @@ def own_primitive(name):
         ),
         (lambda x: jax.pure_callback(np.sort, x, x), "`pure_callback` .* would see the padding"),
         (lambda x: jnp.linalg.eigh(jnp.outer(x, x))[1], "`eigh` .* signs"),
+        (lambda x: lax.reduce(x, 1.0, lax.add, (0,)), "not an identity"),
+        (lambda x: lax.reduce_window(x, 1.0, lax.add, (2,), (1,), "SAME"), "not an identity"),
         (lambda x: sum(x[i] for i in range(x.shape[0])), "not a Python integer"),
     ],
 )
