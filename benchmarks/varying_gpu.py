@@ -1,7 +1,5 @@
 """Masked training steps for the H100's compiler, beside the same steps without masks."""
 
-import functools
-
 import jax
 import numpy as np
 
@@ -11,10 +9,7 @@ from benchmarks.workload import GpuProgram
 
 
 def _masked_step(label: str, task: Task, **sizes: int) -> GpuProgram:
-    @functools.cache  # The state is made only if this row is compiled.
-    def types():
-        return jax.eval_shape(lambda: (task.initial_state(**sizes), *task.batch(**sizes)))
-
+    args = jax.eval_shape(lambda: (task.initial_state(**sizes), *task.batch(**sizes)))
     masked = shape_poly.masked(
         task.new_step(), None, task.specs, None, constraints=[f"{n} >= 1" for n in sizes]
     )
@@ -22,7 +17,7 @@ def _masked_step(label: str, task: Task, **sizes: int) -> GpuProgram:
     return GpuProgram(
         f"masked training step, {label}",
         lambda sizes, *args: masked(*args, **sizes),
-        (true_sizes, *types()),
+        (true_sizes, *args),
         plain=lambda _, *args: task.new_step()(*args),
     )
 
