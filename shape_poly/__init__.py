@@ -21,7 +21,7 @@ from shape_poly._rules.gather import classify_gather, gather_shape
 from shape_poly._rules.shapes import broadcast_shapes, divide_shape_sizes
 from shape_poly._rules.window import reduce_window_shape
 from shape_poly._serving.contents import Case
-from shape_poly._serving.program import Program, load
+from shape_poly._serving.program import Program, load, load_all, save_all
 from shape_poly._tracing.dims import Dim, dimension_as_value
 
 __all__ = [
@@ -43,10 +43,12 @@ __all__ = [
     "gather_shape",
     "jit",
     "load",
+    "load_all",
     "masked",
     "parse_spec",
     "reduce_window_shape",
     "reshape",
+    "save_all",
     "symbolic_equal_dim",
     "symbolic_equal_one_of_dim",
     "symbolic_equal_shape",

@@ -30,9 +30,12 @@ reduce_window_shape(shape, window_dimensions, window_strides, padding, base_dila
     window_dilation=None)
 gather_shape(operand_shape, indices_shape, dimension_numbers, slice_sizes)
 classify_gather(operand_shape, indices_shape, dimension_numbers, slice_sizes)
-export(fn, *specs, constraints=(), platforms=None, vjp_order=0)
-export_program(fn, *specs, constraints=(), platforms=None, vjp_order=0, max_cases=64)
+export(fn, *specs, constraints=(), platforms=None, vjp_order=0, disabled_checks=())
+export_program(fn, *specs, constraints=(), platforms=None, vjp_order=0, max_cases=64, keywords=None,
+    donate_argnums=(), disabled_checks=())
 load(path)
+save_all(path, programs)
+load_all(path)
 jit(fn, *specs, keywords=None, buckets=None, constraints=(), static_argnums=(), static_argnames=(),
     donate_argnums=(), donate_argnames=())
 masked(fn, *specs, constraints=(), return_shapes=False)
@@ -45,8 +48,8 @@ InconclusiveDimensionOperation
 """
 
 PROGRAM = """
-accepts(self, *args)
-warm(self, *args)
+accepts(self, /, *args, **kwargs)
+warm(self, /, *args, **kwargs)
 padded(self, **buckets)
 save(self, path)
 """
@@ -148,13 +151,16 @@ def test_names_that_are_jaxs_own():
 @pytest.mark.parametrize(
     ("package", "forbidden"),
     [
-        (jaxdist, r"jax\._src|shape_poly(\.| import )_(?!rules\.conv_geometry |masking\.)"),
+        (
+            jaxdist,
+            r"jax\._src|shape_poly(\.| import )_(?!rules\.conv|masking|algebra|tracing\.numbers)",
+        ),
         (shape_poly, r"(from|import) (jax\._src|jaxdist)"),
     ],
     ids=["jaxdist", "shape_poly"],
 )
 def test_imports_run_one_way_through_public_names(package, forbidden):
-    """But for the geometry of a conv, and the masking rules that the ops register."""
+    """But for the geometry of a conv, the ops' masking rules, and rounding as in float64."""
     sources = list(Path(package.__file__).parent.rglob("*.py"))
     assert sources
     assert [path for path in sources if re.search(forbidden, path.read_text())] == []

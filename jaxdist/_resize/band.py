@@ -5,9 +5,11 @@ from functools import reduce
 from operator import add
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxdist._core.kernels import Array
+from jaxdist._resize.casts import to_fixed_point
 from jaxdist._resize.coordinates import Line, as_value
 from jaxdist._resize.taps import Axis, Rule, Taps, window
 from shape_poly import Dim
@@ -38,6 +40,17 @@ def forward_rows(taps: Taps, low: Array, high: Array, unroll: bool = True) -> Ba
     """Return the rows with these taps, on an axis whose pixels run from `low` to `high`."""
     totals = totals_of(taps, low, high, unroll)
     return Band(taps.first, taps.width, lambda pixels: _weights(taps, totals, pixels, low, high))
+
+
+def in_fixed_point(rows_of: Callable[[Axis], Band], axis: Axis) -> Band:
+    """Return rows with Pillow's integer weights, which it rounds from float64."""
+    line = axis.line
+    if not isinstance(axis.outputs, np.ndarray):  # A size has to become a value without x64.
+        line = Line(*(n if type(n) is int else as_value(n, axis.outputs) for n in line))
+    wide = axis._replace(line=line, dtype=np.dtype(float), widest=axis.widest or axis.line)
+    with jax.enable_x64():
+        rows = rows_of(wide)
+    return rows._replace(weigh=jax.enable_x64()(lambda pixels: to_fixed_point(rows.weigh(pixels))))
 
 
 def transposed_rows(rule: Rule, axis: Axis, radius: int, totals: Totals, pixels: Array) -> Band:

@@ -4,10 +4,8 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxdist._core import kernels
-from jaxdist._resize import coordinates, taps
+from jaxdist._resize import coordinates, picking, taps
 from jaxdist._resize.taps import Rule
 
 COPYING_METHODS = ("nearest", "nearest-exact")
@@ -32,24 +30,6 @@ class Convention(NamedTuple):
         return (self.antialiased if antialias else self.plain)[method]
 
 
-def _corner_in_float32(axis: taps.Axis) -> np.ndarray:
-    return (np.arange(axis.n_out, dtype=np.float32) * np.float32(axis.stride)).astype(int)
-
-
-def _centre_in_float32(axis: taps.Axis) -> np.ndarray:
-    return ((np.arange(axis.n_out, dtype=np.float32) + 0.5) * np.float32(axis.stride)).astype(int)
-
-
-def _pillow_pixels(axis: taps.Axis) -> np.ndarray:
-    strides = np.full(axis.n_out, axis.stride)
-    strides[0] /= 2
-    return np.cumsum(strides).astype(int)
-
-
-def _opencv_pixels(axis: taps.Axis) -> np.ndarray:
-    return (np.arange(axis.n_out) * (1 / (axis.factor or axis.n_out / axis.n_in))).astype(int)
-
-
 _KERNELS: dict[str, tuple[taps.Kernel, int]] = {
     "linear": (kernels.linear, 1),
     "cubic": (partial(kernels.cubic, coefficient=-0.5), 2),
@@ -65,9 +45,9 @@ _ANTIALIASED = {
 _SHARP_CUBIC = partial(
     taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
 )
-_PILLOW_NEAREST = partial(taps.nearest, picker=_pillow_pixels)
-_TORCH_NEAREST = partial(taps.torch_nearest, picker=_corner_in_float32)
-_NEAREST_EXACT = partial(taps.nearest, picker=_centre_in_float32)  # TensorFlow's nearest too
+_PILLOW_NEAREST = partial(taps.nearest, picker=picking.pillow_centre)
+_TORCH_NEAREST = partial(taps.torch_nearest, picker=picking.corner_in_float32)
+_NEAREST_EXACT = partial(taps.nearest, picker=picking.centre_in_float32)  # TensorFlow's nearest too
 
 
 def _only(rules: Mapping[str, Rule], *names: str) -> dict[str, Rule]:
@@ -124,14 +104,14 @@ CONVENTIONS = {
     "opencv": Convention(
         antialias=False,
         plain={
-            "nearest": partial(taps.nearest, from_border=True, picker=_opencv_pixels),
+            "nearest": partial(taps.nearest, from_border=True, picker=picking.opencv_corner),
             "linear": _PLAIN["linear"],
             "cubic": _SHARP_CUBIC,
             "lanczos4": partial(_PLAIN["lanczos4"], repeat_edge=True),
             "area": taps.area,
         },
         antialiased={"area": taps.area},
-        when_growing={"area": partial(taps.opencv_growing_area, picker=_opencv_pixels)},
+        when_growing={"area": partial(taps.opencv_growing_area, picker=picking.opencv_corner)},
         rounds_size=True,
         skips_same_shape=True,
     ),

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from fractions import Fraction
 from typing import Any
 
 import jax
@@ -11,6 +10,8 @@ import numpy as np
 from jaxdist._core import checks
 from jaxdist._resize.coordinates import LONGEST_AXIS
 from shape_poly import Dim
+from shape_poly._algebra import floats
+from shape_poly._algebra.expression import evaluate
 
 
 def as_factors(scale: Any, axes: tuple[int, ...]) -> tuple[float, ...]:
@@ -29,15 +30,17 @@ def as_factors(scale: Any, axes: tuple[int, ...]) -> tuple[float, ...]:
 
 def scaled_size(size: Dim, factor: float, to_nearest: bool) -> Dim:
     """Return `size * factor` rounded down, or to the nearest integer and at a tie the even one."""
-    if not jax.export.is_symbolic_dim(size):
-        return round(size * factor) if to_nearest else math.floor(size * factor)
-    fraction = Fraction(factor).limit_denominator(10_000)
-    p, q = fraction.as_integer_ratio()
-    if not math.isclose(fraction, factor, rel_tol=1e-7) or p * q > LONGEST_AXIS // 2:
+    product = size * factor
+    if not isinstance(product, jax.Array):  # as it is under plain `jax.export`
+        return round(product) if to_nearest else math.floor(product)
+    ratio = floats.ratio(("times", "size", floats.constant(factor)), lambda _: True)
+    assert ratio is not None
+    if not ratio.rounds_as_the_float("round" if to_nearest else "floor"):
         raise ValueError(
-            f"resize: `scale` is {factor}, but the symbolic size {size} can only be multiplied by "
-            "a ratio of small integers. Round the factor to three decimals, or pass `shape`."
+            f"resize: `scale` is {factor}, and plain `jax.export` cannot round its product with "
+            f"the size {size} as Python does. Use `shape_poly.export_program`, or pass `shape`."
         )
+    p, q = (evaluate(part, {"size": 1}) for part in ratio[:2])
     if to_nearest and q > 1:  # the two terms count the odd and the even integers passed
         return _floor(size, 2 * p, q, 4 * q) + _floor(size, 2 * p, 3 * q - 1, 4 * q)
     return _floor(size, p, 0, q)

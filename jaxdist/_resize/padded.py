@@ -63,11 +63,11 @@ class _PaddedAxis:
             )
         first = jnp.clip(first, 0, self._last).astype(np.int32)
         pixels = window(first, min_dim(width, self.inputs))
-        weights = (pixels == index).astype(self._dtype)
+        one = np.int32(2**casts.FRACTION_BITS) if self._plan.fixed_point else self._dtype.type(1)
+        weights = (pixels == index).astype(one.dtype) * one
         for own, band_ in zip(self._steps, rows, strict=True):
             weights = jnp.where(_is_needed(own), band_.weigh(pixels), weights)
-        weights = jnp.where(index < self._count, weights, 0)
-        return first, casts.to_fixed_point(weights) if self._plan.fixed_point else weights
+        return first, jnp.where(index < self._count, weights, 0)
 
     def usual_stride(self) -> int | None:
         """Return a stride that most sizes keep within, if it saves most of the taps."""
@@ -85,19 +85,24 @@ class _PaddedAxis:
         return (span - 1) // jnp.maximum(steps, 1) < stride
 
     def _rows(self, own: AxisStep, stride: int | None) -> band.Band:
-        taps = self._taps(own, stride)
-        if not taps.repeat_edge:  # what lies outside the buffer need not be summed
-            taps = taps._replace(
-                first=jnp.maximum(taps.first, 0), width=min_dim(taps.width, self.inputs)
-            )
-        return band.forward_rows(taps, 0, self._last, unroll=False)
+        def rows_of(axis: Axis) -> band.Band:
+            taps = self._plan.rule(axis)
+            if not taps.repeat_edge:  # what lies outside the buffer need not be summed
+                taps = taps._replace(
+                    first=jnp.maximum(taps.first, 0), width=min_dim(taps.width, self.inputs)
+                )
+            return band.forward_rows(taps, 0, self._last, unroll=False)
+
+        axis = self._axis(own, stride)
+        return band.in_fixed_point(rows_of, axis) if self._plan.fixed_point else rows_of(axis)
 
     def _taps(self, own: AxisStep, stride: int | None) -> Taps:
+        return self._plan.rule(self._axis(own, stride))
+
+    def _axis(self, own: AxisStep, stride: int | None) -> Axis:
         widest = self._widest if stride is None else Line(stride, 1, 0)
         sizes, index = (own.n_in, own.n_out), self._indices()
-        return self._plan.rule(
-            Axis(*sizes, own.shrinks, own.line, index, self._dtype, own.factor, widest)
-        )
+        return Axis(*sizes, own.shrinks, own.line, index, self._dtype, own.factor, widest)
 
     def _indices(self) -> jax.Array:
         return lax.iota(np.int32, self.outputs)[None]

@@ -98,10 +98,12 @@ class Pass:
             axis = self._axis(index)
             if self.transposed:
                 return band.transposed_rows(rule, axis, self.taps.radius, totals, index)
-            result = band.forward_rows(rule(axis), 0, as_value(n_in - 1, index))
+            last = as_value(n_in - 1, index)
             if self.plan.fixed_point:
-                return result._replace(weigh=lambda j: casts.to_fixed_point(result.weigh(j)))
-            return result
+                return band.in_fixed_point(
+                    lambda wide: band.forward_rows(rule(wide), 0, last), axis
+                )
+            return band.forward_rows(rule(axis), 0, last)
 
         return rows
 

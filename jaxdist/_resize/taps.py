@@ -7,13 +7,14 @@ Each rule works in NumPy, for tables made while tracing, and in JAX, for those m
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxdist._core.kernels import Array
 from jaxdist._core.masking import with_exact_values
+from jaxdist._resize import picking
 from jaxdist._resize.coordinates import Line, as_value
 from shape_poly import Dim
 
@@ -36,14 +37,9 @@ class Axis(NamedTuple):
         return not any(jax.export.is_symbolic_dim(n) or isinstance(n, jax.Array) for n in sizes)
 
     @property
-    def stride(self) -> float:
-        """The input pixels from one output to the next, at concrete sizes."""
-        return 1 / self.factor if self.factor else self.n_in / self.n_out
-
-    @property
     def float32_radius(self) -> int:
         """A bound on how far a position in float32 is from the exact one."""
-        return 1 + (self.n_in >> 21 if self.is_concrete else 0)
+        return 1 + (self.n_in >> 21 if self.is_concrete else 1)
 
     def covering(self, support: int) -> Dim:
         """Return how many input pixels it takes to cover `support` coarse pixels."""
@@ -57,10 +53,18 @@ class Axis(NamedTuple):
         whole, rest, unit = self.line.split(self.outputs)
         return whole, self.real(rest) / self.real(unit)
 
-    def look_up(self, table: np.ndarray) -> Array:
-        """Return `table[outputs]`, for a table that has an integer for each output of the axis."""
-        xp = self.outputs.__array_namespace__()
-        return xp.asarray(table, self.outputs.dtype)[self.outputs]
+    def picked(self, picker: Callable[[Array, picking.Sizes], Any], dtype: Any = None) -> Any:
+        """Return what `picker` computes in float64 for each output, by default as indices."""
+        xp, dtype = self.outputs.__array_namespace__(), dtype or self.outputs.dtype
+        if self.is_concrete:
+            sizes = picking.Sizes(np.float64(self.n_in), np.float64(self.n_out), self.factor)
+            tables = picker(np.arange(self.n_out, dtype=float), sizes)
+            return jax.tree.map(lambda table: xp.asarray(table.astype(dtype))[self.outputs], tables)
+        lengths = [n if type(n) is int else as_value(n, self.outputs) for n in self[:2]]
+        with jax.enable_x64():
+            wide = [np.float64(n) if type(n) is int else n.astype(float) for n in lengths]
+            found = picker(self.outputs.astype(float), picking.Sizes(*wide, self.factor))
+            return jax.tree.map(lambda values: values.astype(dtype), found)
 
 
 class Taps(NamedTuple):
@@ -77,7 +81,7 @@ class Taps(NamedTuple):
 
 Rule = Callable[[Axis], Taps]
 Kernel = Callable[[Array], Array]
-Picker = Callable[[Axis], np.ndarray]  # a pixel for every output, by a library's own rounding
+Picker = Callable[[Array, picking.Sizes], Array]  # a library's position of each output
 
 
 def window(first: Array, count: Dim) -> Array:
@@ -112,10 +116,11 @@ def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
 def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None) -> Taps:
     """Copy the pixel under each output's centre, or under its lower border.
 
-    `picker` does the same with a library's own rounding, which needs concrete sizes.
+    `picker` does the same with a library's own rounding.
     """
-    if picker and axis.is_concrete:
-        pixel = axis.look_up(np.minimum(picker(axis), axis.n_in - 1))
+    if picker:
+        last = as_value(axis.n_in - 1, axis.outputs)
+        pixel = axis.outputs.__array_namespace__().minimum(axis.picked(picker), last)
         radius, is_exact = 1 + axis.float32_radius, False
     else:
         line = axis.line.borders() if from_border else axis.line.plus_half()
@@ -157,24 +162,12 @@ def adaptive_pool(axis: Axis) -> Taps:
 def pillow_box(axis: Axis) -> Taps:
     """Weigh equally every pixel whose centre the output covers."""
     count = axis.covering(1) + 1
-    if axis.is_concrete:  # Pillow's rounding decides which output gets a centre on a border
-        width, centres = max(axis.stride, 1), (np.arange(axis.n_out)[None] + 0.5) * axis.stride
-        pixels = window((centres - width / 2 + 0.5).astype(int), count)
-        distance = (pixels - centres + 0.5) * (1 / width)
-        end = (centres + width / 2 + 0.5).astype(int)
-        covered = (distance > -0.5) & (distance <= 0.5) & (pixels < end)
-        first = axis.look_up(pixels[0] + covered.argmax(0))
-        stop = first + axis.look_up(covered.sum(0))
-    elif axis.shrinks:
-        line = axis.line.borders().plus_half()
-        first, stop = line.floor(axis.outputs), line.floor(axis.outputs + 1)
-    else:
-        return nearest(axis)._replace(copies=False)
+    first, stop = axis.picked(picking.pillow_box)  # its rounding decides a centre on a border
 
     def weigh(pixels: Array) -> Array:
         return axis.real((pixels >= first) & (pixels < stop))
 
-    return Taps(first, count, weigh, 1, is_exact=not axis.is_concrete)
+    return Taps(first, count, weigh, 1, is_exact=False)
 
 
 def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
@@ -195,9 +188,8 @@ def opencv_growing_area(axis: Axis, picker: Picker) -> Taps:
 def tensorflow_cubic(axis: Axis, kernel: Kernel) -> Taps:
     """Interpolate at float32 positions rounded to 1/1024 of a pixel, the step of a lookup table."""
     xp = axis.outputs.__array_namespace__()
-    outputs = axis.outputs.astype(np.float32)
-    scale = as_value(axis.line.span, outputs) / as_value(axis.line.steps, outputs)
-    positions = axis.real(xp.rint((outputs + 0.5) * scale * 1024) / 1024 - 0.5)
+    centres = axis.picked(picking.centre_in_float32, np.float32)
+    positions = axis.real(xp.rint(centres * 1024) / 1024 - 0.5)
     first = xp.floor(positions).astype(axis.outputs.dtype) - 1
     fraction = positions - xp.floor(positions)
 

@@ -23,7 +23,39 @@ RELATIONS: dict[str, Callable[..., Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+
+
+def _total(function: Callable[..., float]) -> Callable[..., float]:
+    """`function`, with infinity or NaN where Python raises."""
+
+    def total(*operands: float) -> float:
+        try:
+            return function(*operands)
+        except OverflowError:
+            return operands[0] if math.isinf(operands[0]) else math.inf
+        except (ValueError, ZeroDivisionError):
+            return math.nan
+
+    return total
+
+
+MATH_FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh")
+ROUNDINGS = ("floor", "ceil", "round")
+# These compute as Python does with floats.
+FLOAT_OPERATORS: dict[str, Callable[..., Any]] = {
+    "float": float,
+    "plus": operator.add,
+    "times": operator.mul,
+    "over": _total(operator.truediv),
+    "power": _total(math.pow),
+    "abs": abs,
+    "floor": _total(math.floor),
+    "ceil": _total(math.ceil),
+    "round": _total(round),
+    **{name: _total(getattr(math, name)) for name in MATH_FUNCTIONS},
+}
 OPERATORS: dict[str, Callable[..., Any]] = {
+    **FLOAT_OPERATORS,
     "+": lambda *terms: sum(terms),
     "*": lambda *factors: math.prod(factors),
     "^": operator.pow,
@@ -114,6 +146,15 @@ def bearing_on(tree: Tree, claims: Claims) -> Claims:
         names = reached
 
 
+@functools.lru_cache(maxsize=4096)
+def has_floats(tree: Tree) -> bool:
+    return any(part[0] in FLOAT_OPERATORS for part in nodes(tree))
+
+
+def without_floats(claims: Claims) -> Claims:
+    return tuple(claim for claim in claims if not has_floats(claim))
+
+
 def has_remainder(tree: Tree) -> bool:
     return any(part[0] == "mod" for part in nodes(tree))
 
@@ -138,8 +179,8 @@ def period(tree: Tree) -> int:
 def show(tree: Tree) -> str:
     """The text of a size or of a comparison."""
     match tree:
-        case (name, a, b) if name in FUNCTIONS:
-            return f"{name}({show(a)}, {show(b)})"
+        case (name, *operands) if name in FUNCTIONS or name in FLOAT_OPERATORS:
+            return f"{name}({', '.join(map(show, operands))})"
         case (relation, a, b) if relation in RELATIONS:
             return f"{show(a)} {relation} {show(b)}"
         case ("+", *terms):

@@ -7,7 +7,14 @@ import functools
 import re
 from typing import Any, NoReturn
 
-from shape_poly._algebra.expression import FUNCTIONS, RELATIONS, Claim, TooComplexError, Tree
+from shape_poly._algebra.expression import (
+    FLOAT_OPERATORS,
+    FUNCTIONS,
+    RELATIONS,
+    Claim,
+    TooComplexError,
+    Tree,
+)
 
 MAX_DEPTH = 64
 MAX_DEGREE = 64
@@ -23,9 +30,9 @@ def parse(text: str) -> Tree:
 
 
 @functools.lru_cache(maxsize=1024)
-def parse_claim(text: str) -> Claim:
+def parse_claim(text: str, with_floats: bool = False) -> Claim:
     """The tree of a comparison of two sizes, such as `h % 16 == 0`."""
-    parser = _Parser(text)
+    parser = _Parser(text, with_floats)
     left = parser.sum()
     relation = parser.take(*RELATIONS) or parser.fail(f"one of {' '.join(RELATIONS)}")
     return parser.finish((relation, left, parser.sum()))
@@ -53,7 +60,8 @@ def _degree(tree: Tree) -> int:
 class _Parser:
     """Recursive descent, with Python's precedence."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, with_floats: bool = False) -> None:
+        self.with_floats = with_floats
         self.tokens: list[str] = _TOKEN.findall(text)[::-1]
         self.depth = 0
 
@@ -119,13 +127,17 @@ class _Parser:
 
     def atom(self) -> Tree:
         function = self.take(*FUNCTIONS)
+        if not function and self.with_floats and self.tokens[-2:-1] == ["("]:
+            function = self.take(*FLOAT_OPERATORS)
         if function or self.tokens[-1:] == ["("]:
             self.descend()
             self.expect("(")
             tree = self.sum()
-            if function:
+            if function in (*FUNCTIONS, "plus", "times", "over", "power"):
                 self.expect(",")
                 tree = (function, tree, self.sum())
+            elif function:
+                tree = (function, tree)
             self.expect(")")
             self.depth -= 1
             return tree

@@ -49,7 +49,7 @@ class Parameters:
         donated: Sequence[Label],
     ) -> None:
         self._aliases: dict[Label, Label] = {}
-        for position, name in _names_by_position(fn).items():
+        for position, name in names_by_position(fn).items():
             self._aliases |= {position: name, name: position}
         self._specs = {self._aliases.get(k, k): v for k, v in specs.items()} | dict(specs)
         self._static, self._donated = (self._with_aliases(labels) for labels in (static, donated))
@@ -111,7 +111,7 @@ def _chosen(labels: Sequence[Label], count: int, kwargs: Mapping[str, Any]) -> l
     return [*sorted(positions), *(k for k in labels if k in kwargs)]
 
 
-def _names_by_position(fn: Callable[..., Any]) -> dict[int, str]:
+def names_by_position(fn: Callable[..., Any]) -> dict[int, str]:
     try:
         parameters = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):  # Some builtins have no signature.

@@ -1,5 +1,6 @@
 """The calls of a function that differ in nothing but their sizes."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -66,6 +67,13 @@ class Family:
         self._types: Sequence[Any] = ()
         self.exact_count = 0
 
+        @functools.wraps(settings.options.fn, updated=())
+        def flat(*leaves: Any) -> Any:
+            args, kwargs = layout.unflatten(leaves)
+            return settings.options.fn(*args, **kwargs)
+
+        self._flat = flat
+
     def plan(self, leaves: Sequence[Any], types: Sequence[Any]) -> Plan | None:
         """A plan that pads, or that of the first call. None where padding would gain nothing."""
         self._types, shapes = types, tuple(each.shape for each in types)
@@ -111,10 +119,6 @@ class Family:
                     claims = shortest(key.conditions, form.cases.request.given, bucket.witness)
                     where = " and ".join(map(show, claims))
                     yield f"  compiled up to {tops}" + f", where {where}" * bool(where)
-
-    def _flat(self, *leaves: Any) -> Any:
-        args, kwargs = self._layout.unflatten(leaves)
-        return self._settings.options.fn(*args, **kwargs)
 
     def _given_form(self, types: Sequence[Any]) -> tuple[Template, Sizes]:
         assert self._texts is not None

@@ -14,7 +14,7 @@ from shape_poly._bucketing.buckets import as_buckets
 from shape_poly._bucketing.family import CannotPadError, Family, Settings
 from shape_poly._bucketing.plans import Plan, shardings_of
 from shape_poly._cases.attempts import summary
-from shape_poly._cases.request import check_options
+from shape_poly._cases.request import check_keywords, check_options
 from shape_poly._cases.template import check_specs
 from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import UnsupportedJaxError
@@ -79,14 +79,8 @@ def jit(
         Padding: 25% of the elements of the varying arguments
     """
     options = check_options("jit", fn, specs, constraints, None, 0)
-    if not isinstance(keywords, Mapping | None) or not all(
-        isinstance(k, str) for k in keywords or ()
-    ):
-        raise TypeError(
-            f"jit: `keywords` must be a dict of specs by name, such as {{'mask': 'b, t'}}, got "
-            f"{keywords!r}."
-        )
-    by_label: dict[Label, Any] = dict([*enumerate(specs), *(keywords or {}).items()])
+    keywords = check_keywords("jit", keywords)
+    by_label: dict[Label, Any] = dict([*enumerate(specs), *keywords.items()])
     names = check_specs("jit", [*by_label.values()], options.given)
     try:
         static, donated = (

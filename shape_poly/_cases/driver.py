@@ -1,15 +1,19 @@
 """Turns a function and its specs into traced cases: the one at some sizes, or all of them."""
 
-import collections
+import heapq
+import itertools
+import math
 import threading
-from collections.abc import Iterator
-from typing import Generic, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, NamedTuple
 
 from shape_poly._algebra.expression import (
     MAX_SIZE,
+    Claims,
     Sizes,
     TooComplexError,
     bearing_on,
+    has_floats,
     holds,
     opposite,
     variables,
@@ -19,6 +23,8 @@ from shape_poly._cases.request import Request
 from shape_poly._proof.prove import satisfiable, smallest
 from shape_poly._proof.simplify import simplest
 from shape_poly._tracing.scope import Condition
+
+MAX_SMALL = 2**14  # the largest size that may be given up for having too many cases
 
 
 class Cases(Generic[Product]):
@@ -45,47 +51,112 @@ class Cases(Generic[Product]):
         holding = (o for o in self._known if all(holds(claim, sizes) for claim in o.claims))
         return next(holding, None)
 
-    def starting_from(self, first: Outcome[Product]) -> Iterator[Outcome[Product]]:
+    def starting_from(self, first: Outcome[Product]) -> "Exploration[Product]":
         """`first`, and then the outcomes at all other sizes. They exclude one another."""
-        return _outcomes(self._tracer, first)
+        return Exploration(self._tracer, first)
 
     def concrete_error(self, sizes: Sizes) -> Exception | None:
         """What the function raises at concrete sizes, as it would under `jit`."""
         return self._tracer.concrete_error(sizes)
 
 
-class _Branch(NamedTuple):
-    """The sizes that keep the conditions of `parent` up to `position`, and break that one."""
+class _Ceiling(NamedTuple):
+    """The least upper bound that some conditions put on a variable."""
 
-    parent: Outcome
-    position: int
+    size: float
+    name: str
 
 
-def _outcomes(tracer: CaseTracer[Product], first: Outcome[Product]) -> Iterator[Outcome[Product]]:
-    """Breaks each condition of an outcome in turn, traces the function there, and goes on."""
-    yield first
-    pending = collections.deque(_Branch(first, i) for i in range(len(first.conditions)))
-    while pending:
-        parent, position = pending.popleft()
-        kept, broken = parent.conditions[:position], parent.conditions[position]
-        given = (*tracer.request.given, *parent.claims[:position])
+class Exploration(Generic[Product]):
+    """Breaks each condition of an outcome in turn, traces the function there, and goes on.
+
+    It takes the branches that reach the largest sizes first, since those matter most.
+    """
+
+    def __init__(self, tracer: CaseTracer[Product], first: Outcome[Product]) -> None:
+        self._tracer, self._first = tracer, first
+        self._pending: list[tuple[float, int, _Ceiling, Outcome[Product]]] = []
+        self._order = itertools.count()
+        self._widest = 0.0  # sizes up to this have less than half the span of some traced case
+
+    def __iter__(self) -> Iterator[Outcome[Product]]:
+        self._branch(self._first, 0)
+        yield self._first
+        while self._pending:
+            outcome = heapq.heappop(self._pending)[-1]
+            if outcome.error is None:
+                start = len(outcome.conditions) - len(outcome.specialized)
+                outcome = self._tracer.follow(outcome.sizes, outcome.conditions)
+                self._branch(outcome, start)
+            yield outcome
+
+    def count_left(self) -> int:
+        """How many branches are known and not yet traced. Each may split further."""
+        return len(self._pending)
+
+    def only_small_left(self, also: Outcome[Product] | None = None) -> Claims:
+        """If the branches that are left, and `also`, have only small sizes: bounds on those."""
+        ceilings = [ceiling for _, _, ceiling, _ in self._pending]
+        ceilings += [self._ceiling(also.claims)] if also else []
+        if any(size > min(MAX_SMALL, self._widest) for size, _ in ceilings):
+            return ()
+        bounds = {name: int(size) for size, name in sorted(ceilings)}
+        return tuple(("<=", name, size) for name, size in sorted(bounds.items()))
+
+    def _ceiling(self, claims: Claims) -> _Ceiling:
+        bounds = (
+            _Ceiling(size, name)
+            for relation, name, size in claims
+            if relation in ("<=", "==") and isinstance(name, str) and isinstance(size, int)
+        )
+        return min(bounds, default=_Ceiling(math.inf, ""))
+
+    def _branch(self, parent: Outcome[Product], start: int) -> None:
+        top = self._ceiling((*self._tracer.request.given, *parent.claims))
+        if parent.status == "traced" and top.size > 2 * parent.sizes.get(top.name, 0):
+            self._widest = max(self._widest, top.size / 2)
+        for position in range(start, len(parent.conditions)):
+            if branch := self._break(parent, position):
+                ceiling = self._ceiling(
+                    branch.claims[: len(branch.claims) - len(branch.specialized)]
+                )
+                heapq.heappush(self._pending, (-ceiling.size, next(self._order), ceiling, branch))
+
+    def _break(self, parent: Outcome[Product], position: int) -> Outcome[Product] | None:
+        """Sizes, not yet traced, that keep the conditions up to `position` and break that one."""
+        request, broken = self._tracer.request, parent.conditions[position]
+        kept = _without_looser_bounds(parent.conditions[:position])
+        given = (*request.given, *(condition.claim for condition in kept))
         negated = opposite(broken.claim)
-        linked = bearing_on(negated, (*given, *tracer.request.valid_shapes()))
+        linked = bearing_on(negated, (*given, *request.valid_shapes()))
         linked += tuple(("<=", name, MAX_SIZE) for name in variables(negated, *linked))
         if not satisfiable((negated, *linked)):
-            continue
+            return None
         if (found := smallest(negated, linked)) is None:
+            if any(map(has_floats, (negated, *linked))):
+                return None  # Most such branches are empty, and no solver can prove it.
             error = TooComplexError("The solver reached its limit in search of such sizes.")
             conditions = (*kept, broken._replace(claim=negated))
-            yield Outcome("untraceable", conditions, parent.sizes, error=error)
-            continue
+            return Outcome("untraceable", conditions, parent.sizes, error=error)
         sizes = {**parent.sizes, **found}
         others = [broken._replace(claim=c, kind="branch") for c in simplest(negated, given, sizes)]
-        known = [*kept, *others, *_still_fixed(parent, position, sizes)]
-        outcome = tracer.follow(sizes, known)
-        yield outcome
-        start = len(kept) + len(others)
-        pending += (_Branch(outcome, i) for i in range(start, len(outcome.conditions)))
+        fixed = tuple(_still_fixed(parent, position, sizes))
+        conditions = (*_without_looser_bounds([*kept, *others]), *fixed)
+        return Outcome("untraceable", conditions, sizes, specialized=fixed)
+
+
+def _without_looser_bounds(conditions: Sequence[Condition]) -> list[Condition]:
+    """Without this, a case for each of k values would have k conditions."""
+    tightest: dict[Any, Condition] = {}
+    for condition in conditions:
+        relation, size, bound = claim = condition.claim
+        is_bound = relation in ("<=", ">=") and isinstance(bound, int)
+        key = (relation, size) if is_bound else claim
+        if key not in tightest or (
+            is_bound and holds((relation, bound, tightest[key].claim[2]), {})
+        ):
+            tightest[key] = condition
+    return [*tightest.values()]
 
 
 def _still_fixed(parent: Outcome, position: int, sizes: Sizes) -> list[Condition]:

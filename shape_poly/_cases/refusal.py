@@ -16,6 +16,7 @@ from shape_poly._algebra.expression import (
     Sizes,
     TooComplexError,
     bearing_on,
+    has_floats,
     holds,
     opposite,
     show,
@@ -25,7 +26,7 @@ from shape_poly._algebra.expression import (
 from shape_poly._cases.attempts import Outcome, summary
 from shape_poly._cases.constraints import spell
 from shape_poly._cases.driver import Cases
-from shape_poly._cases.request import Request
+from shape_poly._cases.request import Options, Request
 from shape_poly._proof.prove import has_few_values, smallest
 from shape_poly._proof.simplify import as_constraints, shortest
 from shape_poly._tracing import frames
@@ -55,7 +56,7 @@ def refuse_one_program(
         return _example_raises(cases, outcome)
     integers = tuple(c for c in outcome.conditions if c.kind in ("integer", "fixed"))
     if outcome.status == "untraceable" or integers:
-        return unexportable(request, outcome._replace(culprits=outcome.culprits or integers))
+        return unexportable(request, outcome._replace(specialized=outcome.specialized or integers))
     first = splits(outcome)[0]
     remedies = []
     if first.callee in ("max", "min"):
@@ -78,6 +79,8 @@ def _tried_hint(
     request: Request, outcome: Outcome, attempt: Callable[[Claims], Outcome]
 ) -> Claims | None:
     hint: Claims = ()
+    if any(map(has_floats, outcome.claims)):
+        return None
     for _ in range(MAX_TRIALS):
         claims = (*hint, *(condition.claim for condition in splits(outcome)))
         hint = as_constraints(claims, request.given, request.example)
@@ -97,6 +100,8 @@ def _other_sizes(cases: Cases, outcome: Outcome, condition: Condition) -> str:
     earlier = outcome.claims[: outcome.conditions.index(condition)]
     given = bearing_on(negated, (*request.given, *earlier, *request.valid_shapes()))
     if (least := smallest(negated, given)) is None:
+        if has_floats(negated):
+            return "That cannot be proved to be the same at all sizes."
         return "The solver reached its limit before it could prove or refute this."
     # A size of 1 might broadcast, and so not fail.
     above_one = smallest(negated, (*((">", name, 1) for name in least), *given))
@@ -133,11 +138,11 @@ def _example_raises(cases: Cases, outcome: Outcome) -> Exception:
 
 def unexportable(request: Request, outcome: Outcome) -> Exception:
     """The error for a function that runs at the example's sizes, but not at symbolic ones."""
-    lines = outcome.culprits[0].lines if outcome.culprits else ()
+    lines = outcome.specialized[0].lines if outcome.specialized else ()
     if outcome.error and not (frames.users_lines(lines) or frames.library_function(lines)):
         return outcome.error
-    first = outcome.culprits[0]
-    names = variables(*(condition.claim for condition in outcome.culprits))
+    first = outcome.specialized[0]
+    names = variables(*(condition.claim for condition in outcome.specialized))
     width = max(1, min(8, int(request.options.max_cases ** (1 / len(names)) + 1e-9)))
     bounds = []
     for name in names:
@@ -154,8 +159,8 @@ def unexportable(request: Request, outcome: Outcome) -> Exception:
 
 def untraceable(outcome: Outcome) -> str:
     """Where and why a function that runs cannot be traced with symbolic sizes, and a remedy."""
-    if outcome.culprits:
-        first = outcome.culprits[0]
+    if outcome.specialized:
+        first = outcome.specialized[0]
         return located(first.lines, *_cause(first, outcome.error))
     assert outcome.error is not None
     remedy = "Write that line so that it takes a symbolic size, or keep that axis at a fixed size."
@@ -216,14 +221,25 @@ def too_many_cases(request: Request, found: Sequence[Outcome]) -> Exception:
     )  # fmt: skip
 
 
+def too_many_small_cases(options: Options, bounds: Claims) -> str:
+    """A warning's sentence on the smallest sizes, which have been left out."""
+    return (
+        f"Where {' or '.join(map(show, bounds))}: these sizes have more cases than "
+        f"max_cases={options.max_cases} allows. Raise that, or rule them out with `constraints`."
+    )
+
+
 def given_up(request: Request, outcome: Outcome) -> str:
     """A warning's sentence on sizes at which the function runs, but cannot be exported."""
     is_witness = all(holds(claim, outcome.sizes) for claim in outcome.claims)
     claims = (
         shortest(outcome.claims, request.given, outcome.sizes) if is_witness else outcome.claims
     )
-    if outcome.culprits:
-        cause, lines = _cause(outcome.culprits[0], outcome.error)[0], outcome.culprits[0].lines
+    if outcome.specialized:
+        cause, lines = (
+            _cause(outcome.specialized[0], outcome.error)[0],
+            outcome.specialized[0].lines,
+        )
     else:
         assert outcome.error is not None
         cause, lines = summary(outcome.error), frames.failing_lines(outcome.error)

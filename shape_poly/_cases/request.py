@@ -1,7 +1,7 @@
 """What a user asks to export: a function, its specs and constraints, and example arguments."""
 
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from shape_poly._algebra.expression import (
     variables,
 )
 from shape_poly._algebra.normal import normalize
+from shape_poly._algebra.solve import solve
 from shape_poly._cases.constraints import (
     build_dim,
     check_for_export,
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     platforms: Sequence[str] | None
     vjp_order: int
     max_cases: int = 64
+    disabled_checks: Sequence[jax.export.DisabledSafetyCheck] = ()
 
 
 def check_options(
@@ -51,6 +53,7 @@ def check_options(
     constraints: Iterable[str],
     platforms: Sequence[str] | None,
     vjp_order: int,
+    disabled_checks: Any = (),
 ) -> Options:
     if not callable(fn):
         raise TypeError(f"{caller}: `fn` must be a function, got {fn!r}.")
@@ -62,8 +65,26 @@ def check_options(
         raise ValueError(
             f"{caller}: `vjp_order` must be 0 or a positive integer, got {vjp_order!r}."
         )
+    kind = jax.export.DisabledSafetyCheck
+    is_list = isinstance(disabled_checks, list | tuple)
+    if not (is_list and all(isinstance(check, kind) for check in disabled_checks)):
+        raise TypeError(
+            f"{caller}: `disabled_checks` must be a list of `jax.export.DisabledSafetyCheck`s, got "
+            f"{disabled_checks!r}."
+        )
     given = check_for_export(parse_constraints(constraints))
-    return Options(caller, fn, specs, given, platforms, int(vjp_order))
+    return Options(
+        caller, fn, specs, given, platforms, int(vjp_order), disabled_checks=disabled_checks
+    )
+
+
+def check_keywords(caller: str, keywords: Any) -> Mapping[str, Any]:
+    if not isinstance(keywords, Mapping | None) or not all(type(k) is str for k in keywords or ()):
+        raise TypeError(
+            f"{caller}: `keywords` must be a dict of specs by name, such as {{'mask': 'b, t'}}, "
+            f"got {keywords!r}."
+        )
+    return keywords or {}
 
 
 class _Leaf:
@@ -109,9 +130,9 @@ class Request:
     def concrete_arguments(self, sizes: Sizes) -> list[Any]:
         return self._abstract(lambda size: evaluate(size, sizes))
 
-    def shapes(self) -> list[tuple[Tree, ...]]:
-        """The shape of each of the arguments' leaves, as the specs spell it."""
-        leaves = jax.tree.leaves(self._arguments)
+    def shapes(self, positions: Sequence[int]) -> list[tuple[Tree, ...]]:
+        """The shape of each leaf of some of the arguments, as the specs spell it."""
+        leaves = jax.tree.leaves([self._arguments[i] for i in positions])
         return [x.sizes if isinstance(x, _Leaf) else getattr(x, "shape", ()) for x in leaves]
 
     def valid_shapes(self) -> Claims:
@@ -153,6 +174,13 @@ class ExampleRequest(Request):
         equations = tuple(dict.fromkeys(claim for leaf in leaves for claim in leaf.equations))
         self._check(equations)
         self.example = self._example_sizes(equations)
+        axes = [(size, evaluate(size, self.example)) for size in self._sizes]
+        if unknown := [name for name in self.names if name not in solve(axes, self.given)]:
+            raise ValueError(
+                f"{options.caller}: the variables cannot be worked out from the arguments' sizes. "
+                f"`{unknown[0]}` needs an axis in which it is the only new one, and is neither "
+                "divided nor squared."
+            )
 
     def _attach(self, spec: Any, example: Any, index: int, scope: SymbolicScope) -> Any:
         def attach(text: str | None, subtree: Any) -> Any:

@@ -9,10 +9,11 @@ from jax.export import Exported
 
 from shape_poly._algebra.expression import Claims
 from shape_poly._cases.attempts import Outcome, Tracing
+from shape_poly._cases.cross_check import Staged, require_unchanged_arguments
 from shape_poly._cases.driver import Cases
 from shape_poly._cases.refusal import refuse_one_program, splits
 from shape_poly._cases.request import ExampleRequest, check_options
-from shape_poly._tracing import tracing
+from shape_poly._export.lowering import lower
 from shape_poly._tracing.scope import ExportScope
 from shape_poly._tracing.weights import constant_bytes
 
@@ -25,6 +26,7 @@ def export(
     constraints: Iterable[str] = (),
     platforms: Sequence[str] | None = None,
     vjp_order: int = 0,
+    disabled_checks: Sequence[jax.export.DisabledSafetyCheck] = (),
 ) -> Callable[..., Exported]:
     """Exports a JAX function once, for all sizes that the specs and constraints allow.
 
@@ -40,6 +42,7 @@ def export(
             checks them when it is called.
         platforms: Any of `"cpu"`, `"cuda"`, `"rocm"` and `"tpu"`; by default, this machine's.
         vjp_order: How many orders of gradient to trace too, so that serializing them cannot fail.
+        disabled_checks: As for `jax.export.export`.
 
     Returns:
         A function from example arguments, arrays or `jax.ShapeDtypeStruct`s, to a
@@ -63,22 +66,22 @@ def export(
         >>> exported.call(jnp.arange(6.0))
         Array([3., 5., 7.], dtype=float32)
     """
-    options = check_options("export", fn, specs, constraints, platforms, vjp_order)
+    options = check_options("export", fn, specs, constraints, platforms, vjp_order, disabled_checks)
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(_hashable(fn))
 
     def finish(scope: ExportScope, traced: Any, arguments: list[Any]) -> tuple[Exported, int]:
-        lower = jax.export.export(jitted, platforms=platforms)
-        return tracing.export(scope, lower, arguments, vjp_order), constant_bytes(traced.jaxpr)
+        return lower(options, scope, jitted, arguments, traced.jaxpr), constant_bytes(traced.jaxpr)
 
     def export_like(*examples: Any) -> Exported:
         def follow(given: Claims) -> tuple[Cases[tuple[Exported, int]], Outcome]:
             request = ExampleRequest(options._replace(given=given), examples)
-            cases = Cases(request, Tracing(jitted.trace, finish))
+            cases = Cases(request, Tracing(jitted.trace, Staged.of_jit, finish))
             return cases, cases.at(request.example)
 
         cases, outcome = follow(options.given)
         if outcome.product is None or splits(outcome):
             raise refuse_one_program(cases, outcome, lambda given: follow(given)[1])
+        require_unchanged_arguments("export", fn, cases.request.concrete_arguments(outcome.sizes))
         exported, size = outcome.product
         if size > LARGE_CONSTANTS:
             warnings.warn(

@@ -13,6 +13,7 @@ from shape_poly._algebra.expression import Claims, TooComplexError, Tree
 from shape_poly._cases.attempts import Tracing
 from shape_poly._cases.driver import Cases
 from shape_poly._cases.request import Options, Request
+from shape_poly._export.lowering import lower
 from shape_poly._masking import primitive
 from shape_poly._masking.interpreter import UnmaskableError
 from shape_poly._masking.program import MaskedProgram
@@ -47,7 +48,7 @@ class PaddedExport:
             except TooComplexError as error:
                 return Masking(refusal=f"{error}.")
             with tracing.without_source_locations():
-                cases = Cases(request, Tracing(self._stage, self._finish))
+                cases = Cases(request, Tracing(self._stage, None, self._finish))
                 first = cases.at(request.example)
                 found = cases.starting_from(first) if first.product else [first]
                 outcomes = [*itertools.islice(found, MAX_OUTCOMES)]
@@ -97,8 +98,7 @@ class PaddedExport:
     def _finish(self, scope: ExportScope, staged: Any, types: list[Any]) -> Exported:
         jitted, bucket = staged
         structs = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
-        lower = jax.export.export(jitted, platforms=self._options.platforms)
-        exported = tracing.export(scope, lower, structs, self._options.vjp_order)
+        exported = lower(self._options, scope, jitted, structs, self._jaxpr)
         self._limits |= bucket.limits
         return exported
 

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from shape_poly._algebra.expression import (
     variables,
 )
 from shape_poly._algebra.parser import parse
+from shape_poly._export.signatures import Examples
 from shape_poly._export.trial_sizes import TrialSizes
 from shape_poly._serving.program import Program, parts_of
 from shape_poly._serving.structure import leaf_order, plain
@@ -37,6 +39,7 @@ class _Subject(NamedTuple):
     shapes: list[tuple[Tree, ...]]
     regions: list[Claims]  # Each has sizes of its own to try.
     compare_as: Callable[[Any], Any] = lambda tree: tree
+    apply: Callable[..., Any] = operator.call  # passes the arguments by position or by name
 
 
 def verify(
@@ -88,7 +91,7 @@ def verify(
             f"verify: the examples have the shapes {[np.shape(leaf) for leaf in leaves]}, but the "
             f"program takes {[tuple(map(show, shape)) for shape in subject.shapes]}."
         )
-    jitted, compared, last_error = jax.jit(lambda *args: fn(*args)), False, None
+    jitted, compared, last_error = jax.jit(lambda *args: subject.apply(fn, *args)), False, None
 
     def arguments(fill: Callable[[Any, list[int]], Any], sizes: Sizes) -> Any:
         shapes = [[evaluate(dim, sizes) for dim in shape] for shape in subject.shapes]
@@ -159,7 +162,15 @@ def _subject(exported: Exported | Program, examples: tuple[Any, ...]) -> _Subjec
         for low, high in zip((0, *sizes), sizes, strict=False):
             between = ((">", name, max(low, high // 2)), ("<", name, high))
             regions += [(*region, *between) for region in regions[: len(contents.cases)]]
-    return _Subject(exported, exported.accepts, shapes, regions, plain)
+    apply = Examples([], [], list(signature.parameters)).call
+
+    def call(*args: Any) -> Any:
+        if any(argument.is_donated for argument in signature.arguments):
+            args = jax.tree.map(lambda x: x.copy() if isinstance(x, jax.Array) else x, args)
+        return apply(exported, *args)
+
+    accepts = functools.partial(apply, exported.accepts)
+    return _Subject(call, accepts, shapes, regions, plain, apply)
 
 
 def _constraints(exported: Exported) -> Claims:

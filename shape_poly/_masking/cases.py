@@ -1,15 +1,15 @@
 """Traces a function of arrays into the jaxprs that are masked."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import ClosedJaxpr
 from jax.interpreters import partial_eval
 
-from shape_poly._algebra.expression import Claims, Sizes, Tree, evaluate, show_sizes
+from shape_poly._algebra.expression import Claims, Sizes, Tree
 from shape_poly._cases.attempts import Tracing
+from shape_poly._cases.cross_check import Staged
 from shape_poly._cases.driver import Cases
 from shape_poly._cases.request import Request
 from shape_poly._masking.sizes import Bucket
@@ -35,6 +35,9 @@ class Traced(NamedTuple):
         """The sizes up to `capacities` at which this case and `given` hold, as at `witness`."""
         assert self.scope is not None
         return Bucket((*(self.scope.facts or ()), *given), witness, capacities)
+
+    def view(self) -> Staged:
+        return Staged(self.jaxpr, self.constants, self.structure.unflatten(self.jaxpr.out_avals))
 
     def result_shapes(self) -> list[tuple[Tree, ...]]:
         return [tuple(map(tree_of, aval.shape)) for aval in self.jaxpr.out_avals]
@@ -76,21 +79,6 @@ def traced_cases(
         return trace(request.options.fn, *types)
 
     def finish(scope: ExportScope, traced: Traced, _: list[Any]) -> Traced:
-        _require_same_types(traced, stage(*request.concrete_arguments(scope.sizes)), scope.sizes)
         return prepare(traced._replace(scope=scope))
 
-    return Cases(request, Tracing(stage, finish))
-
-
-def _require_same_types(symbolic: Traced, concrete: Traced, sizes: Sizes) -> None:
-    def types(traced: Traced) -> Sequence[Any]:
-        pairs = zip(traced.jaxpr.out_avals, traced.result_shapes(), strict=True)
-        arrays = [(a.dtype, a.weak_type, [evaluate(n, sizes) for n in shape]) for a, shape in pairs]
-        # A static field that is made anew in each trace, such as a lambda, differs in its address.
-        return [re.sub(r" at 0x\w+", "", str(traced.structure)), *arrays]
-
-    if types(symbolic) != types(concrete):
-        raise TypeError(
-            f"At {show_sizes(sizes)}, its results have other types or static fields than they "
-            "have with symbolic sizes."
-        )
+    return Cases(request, Tracing(stage, Traced.view, finish))

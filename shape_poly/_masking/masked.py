@@ -1,5 +1,6 @@
 """A function of padded arrays and of their traced sizes."""
 
+import functools
 import itertools
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.errors import InconclusiveDimensionOperation
 
 from shape_poly._algebra.expression import (
@@ -24,6 +26,7 @@ from shape_poly._cases.request import Options, Request, check_options
 from shape_poly._cases.template import check_specs, read_template, spec_of_each_leaf
 from shape_poly._masking.buffers import as_int32
 from shape_poly._masking.cases import traced_cases
+from shape_poly._masking.interpreter import equations
 from shape_poly._masking.selection import Case, Selection
 from shape_poly._proof.prove import ANY, smallest
 from shape_poly._tracing.dispatch import trace_context
@@ -101,6 +104,7 @@ class _Call:
         self._arrays = [*itertools.compress(leaves, is_array)]
         others = [None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)]
 
+        @functools.wraps(options.fn, updated=())
         def of_arrays(*arrays: Any) -> Any:
             given = iter(arrays)
             merged = (next(given) if flag else x for x, flag in zip(others, is_array, strict=True))
@@ -158,9 +162,10 @@ class _Call:
         ):
             self._refuse(checked)
         constants = [case.traced.constants for case in self.cases]
-        results, shapes = selection.run(
-            constants, self._arrays, {n: as_int32(s) for n, s in checked.items()}
-        )
+        with jax.debug_nans(False), jax.debug_infs(False):  # A gradient's residuals hold junk.
+            results, shapes = selection.run(
+                constants, self._arrays, {n: as_int32(s) for n, s in checked.items()}
+            )
         structure = self.cases[0].traced.structure
         return structure.unflatten(results), structure.unflatten(shapes)
 
@@ -194,7 +199,7 @@ class _Call:
                     "masked: the function cannot be traced with symbolic sizes: "
                     + refusal.untraceable(outcome)
                 ) from outcome.error
-            else:
+            elif not any(map(_cannot_compile, equations(outcome.product.jaxpr))):
                 sizes = (*(("==", n, 0) for n in zeros), *((">=", n, 1) for n in capacities))
                 claims = [*sizes, *given, *outcome.claims]
                 found.append(
@@ -213,6 +218,14 @@ class _Call:
         except Exception as error:
             raise ValueError(f"{where}, where it raises {type(error).__name__}: {error}") from error
         raise ValueError(f"{where}, where a size that it computes would overflow.")
+
+
+def _cannot_compile(eqn: Any) -> bool:
+    """JAX traces a convolution by an empty kernel and an empty FFT, and refuses them only later."""
+    if eqn.primitive is lax.conv_general_dilated_p:
+        axes = eqn.params["dimension_numbers"].rhs_spec[2:]
+        return any(eqn.invars[1].aval.shape[axis] == 0 for axis in axes)
+    return eqn.primitive is lax.fft_p and 0 in eqn.params["fft_lengths"]
 
 
 def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:

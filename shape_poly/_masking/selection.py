@@ -1,5 +1,6 @@
 """Runs whichever case of a function holds at sizes that are traced."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
+from shape_poly._algebra import floats
 from shape_poly._algebra.expression import (
     MAX_SIZE,
     Claims,
     Sizes,
     evaluate,
+    has_floats,
     holds,
     show,
     substitute,
+    without_floats,
 )
 from shape_poly._masking import primitive
 from shape_poly._masking.buffers import as_int32, fit, is_key
@@ -25,6 +29,7 @@ from shape_poly._masking.program import MaskedProgram
 from shape_poly._masking.reasons import COLLECTIVES, REASONS
 from shape_poly._masking.sizes import TRACED_OPERATORS
 from shape_poly._proof.prove import ANY
+from shape_poly._tracing.numbers import float64
 
 
 class Case(NamedTuple):
@@ -71,7 +76,10 @@ class Selection:
         results = [*map(_bad_value, largest, self._programs[0].jaxpr.out_avals)]
         shapes: list[Any] = [(np.int32(-1),) * len(shape) for shape in largest]
         for case, program, own in zip(self._cases, self._programs, constants, strict=True):
-            active = jnp.asarray(evaluate(("and", ANY, *case.claims), values, TRACED_OPERATORS))
+            value_of = functools.partial(evaluate, values=values, operators=TRACED_OPERATORS)
+            active = jnp.asarray(value_of(("and", ANY, *without_floats(case.claims))))
+            for claim in filter(has_floats, case.claims):
+                active &= float64.compute(claim, value_of, np.bool_)
             if case.limits:
                 active &= _within_limits(case.limits, values)
             found = primitive.call(
@@ -101,16 +109,17 @@ def _mask(case: Case, has_empty_axis: bool) -> MaskedProgram:
 def _open_limits(case: Case, program: MaskedProgram) -> Claims:
     bucket = program.bucket
     for _, a, b in case.claims:
-        bucket.limit(a)
-        bucket.limit(b)
+        for size in (*floats.leaves(a), *floats.leaves(b)):
+            bucket.limit(size)
     return tuple(claim for claim in (*case.limits, *bucket.limits) if not bucket.proves(claim))
 
 
 def _within_limits(limits: Claims, values: Mapping[str, Any]) -> Any:
     """Computed in floats, since integers would wrap around; with a margin for their rounding."""
-    margin = {MAX_SIZE: MAX_SIZE - 2**12, -MAX_SIZE: 2**12 - MAX_SIZE}
-    floats = {name: value.astype(np.float32) for name, value in values.items()}
-    return evaluate(substitute(("and", *limits), margin), floats, TRACED_OPERATORS)
+    margin: dict[int, Any] = {MAX_SIZE: MAX_SIZE - 2**12, -MAX_SIZE: 2**12 - MAX_SIZE}
+    margin |= {n: float(n) for _, _, n in limits if isinstance(n, int) and abs(n) > MAX_SIZE + 1}
+    rounded = {name: value.astype(np.float32) for name, value in values.items()}
+    return evaluate(substitute(("and", *limits), margin), rounded, TRACED_OPERATORS)
 
 
 def _require_one_kind_of_result(cases: Sequence[Case]) -> None:

@@ -18,13 +18,17 @@ from shape_poly._algebra.expression import (
     Tree,
     difference,
     evaluate,
+    has_floats,
     holds,
+    nodes,
     period,
     subtrees,
     variables,
+    without_floats,
 )
 from shape_poly._algebra.normal import normalize
 from shape_poly._proof.bounds import bounds, interval
+from shape_poly._proof.search import search
 from shape_poly._proof.solver import solve
 
 Status: TypeAlias = Literal["always", "never", "sometimes", "unknown"]
@@ -46,12 +50,14 @@ def status(claim: Claim, given: Claims) -> Status:
 
 def proves(claim: Claim, given: Claims) -> bool:
     """`status(claim, given) == "always"`, for half the work when it is not."""
-    return claim in given or _possible(("not", claim), given) is False
+    if claim in given or has_floats(claim):
+        return claim in given
+    return _possible(("not", claim), without_floats(given)) is False
 
 
 def satisfiable(claims: Claims) -> bool:
     """False if it is proved that no sizes satisfy all `claims`."""
-    return _possible(ANY, claims) is not False
+    return _possible(ANY, without_floats(claims)) is not False
 
 
 def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
@@ -60,6 +66,8 @@ def smallest(claim: Claim, given: Claims) -> dict[str, int] | None:
         return None
     best = _witness(claim, given)
     assert isinstance(best, dict)
+    if any(map(has_floats, (claim, *given))):
+        return dict(best)
     low = len(best)  # No smaller sum is possible.
     bound = sum(best.values()) - 1  # The first sizes found are often the smallest already.
     with contextlib.suppress(TooComplexError):
@@ -104,6 +112,11 @@ def _possible(claim: Claim, given: Claims) -> bool | None:
 def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
     """Sizes at which `claim` and `given` hold; None if it is proved that there are none."""
     names = variables(claim, *given)
+    if len(plain := without_floats((claim, *given))) <= len(given):
+        start = smallest(ANY, (*plain, *((">=", name, 1) for name in names)))
+        if start is None:
+            return "unknown" if satisfiable(plain) else None
+        return search((claim, *given), start) or "unknown"
     for sizes in _sample_sizes(names, given):
         if holds(claim, sizes):
             return sizes
@@ -112,7 +125,27 @@ def _witness(claim: Claim, given: Claims) -> Sizes | Literal["unknown"] | None:
     try:
         return solve((claim, *given))
     except TooComplexError:
-        return None if _fails_at_every_remainder(claim) else "unknown"
+        is_refuted = _fails_at_every_remainder(claim) or _remainders_contradict((claim, *given))
+        return None if is_refuted else "unknown"
+
+
+def _remainders_contradict(claims: Claims) -> bool:
+    """Tries all values of the claims that depend on the variables' remainders alone."""
+    periodic = [claim for claim in claims if _is_periodic(claim)]
+    names, modulus = variables(*periodic), math.lcm(*map(period, periodic))
+    if modulus ** len(names) > MAX_REMAINDERS**2:
+        return False
+    points = itertools.product(range(modulus), repeat=len(names))
+    return not any(holds(("and", *periodic), dict(zip(names, p, strict=True))) for p in points)
+
+
+def _is_periodic(tree: Tree) -> bool:
+    match tree:
+        case ("mod", dividend, int()):
+            return all(part[0] in "+*^" for part in nodes(dividend))
+        case (_, *operands):
+            return all(map(_is_periodic, operands))
+    return isinstance(tree, int)
 
 
 def _fails_at_every_remainder(claim: Claim) -> bool:

@@ -18,6 +18,7 @@ from shape_poly._algebra.expression import (
     bearing_on,
     difference,
     evaluate,
+    has_floats,
     holds,
     nodes,
     opposite,
@@ -25,6 +26,7 @@ from shape_poly._algebra.expression import (
     show,
     substitute,
     variables,
+    without_floats,
 )
 from shape_poly._algebra.normal import normalize
 from shape_poly._proof.bounds import interval
@@ -36,7 +38,9 @@ MAX_VARIABLES = 3  # in a comparison that is split into one for each
 
 def simplest(claim: Claim, given: Claims, sizes: Sizes) -> Claims:
     """Comparisons that together say what `claim` says, where `given` holds. It holds at `sizes`."""
-    given = bearing_on(claim, given)
+    if has_floats(claim):
+        return (claim,)
+    given = bearing_on(claim, without_floats(given))
     if found := _equivalent_ranges(claim, given, sizes):
         return found
     if other := some_sizes(opposite(claim), given):
@@ -49,19 +53,20 @@ def simplest(claim: Claim, given: Claims, sizes: Sizes) -> Claims:
 def shortest(claims: Claims, given: Claims, sizes: Sizes) -> Claims:
     """Fewer comparisons that together say what all `claims` say. They hold at `sizes`."""
     merged: list[Claim] = []
+    of_floats, claims = tuple(filter(has_floats, claims)), without_floats(claims)
     for names in dict.fromkeys(map(variables, claims)):
         group = tuple(claim for claim in claims if variables(claim) == names)
         whole = ("and", *group)
         is_mergeable = len(names) == 1 and len(group) > 1
         ranges = _equivalent_ranges(whole, bearing_on(whole, given), sizes) if is_mergeable else ()
         merged += ranges or map(tidy, group)
-    return without_implied(tuple(merged), given)
+    return without_implied(tuple(merged), given) + of_floats
 
 
 def as_constraints(claims: Claims, given: Claims, sizes: Sizes) -> Claims:
     """Weak constraints without `!=`, true at `sizes`, under which all `claims` hold."""
     found: list[Claim] = []
-    for claim in shortest(claims, given, sizes):
+    for claim in shortest(without_floats(claims), given, sizes):
         relation, a, b = claim
         if relation == "!=":
             claim = tidy(("<" if evaluate(a, sizes) < evaluate(b, sizes) else ">", a, b))

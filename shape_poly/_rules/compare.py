@@ -53,7 +53,7 @@ def decide(a: Dim, relation: str, b: Dim) -> Verdict:
     verdict = Verdict(status(claim, given), smallest(("not", claim), given))
     if verdict.status in ("sometimes", "unknown") and (scope := _running_export(a, b)):
         for answer in (opposite(claim), claim):  # The caller may raise if either is unproved.
-            scope.doubt(answer, frames.asker())
+            scope.assume_false(answer, frames.consumer())
     return verdict
 
 
@@ -64,7 +64,7 @@ def always(a: Dim, relation: str, b: Dim) -> bool:
     try:
         claim, given = _question(a, relation, b)
         if scope := _running_export(a, b):
-            return scope.proves(claim) or scope.doubt(claim, frames.asker())
+            return scope.proves(claim) or scope.assume_false(claim, frames.consumer())
         return proves(claim, given)
     except TooComplexError:
         return False

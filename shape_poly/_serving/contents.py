@@ -10,7 +10,8 @@ import jax
 from jax.export import Exported
 
 from shape_poly._algebra.expression import Claims, Sizes, Tree, evaluate, holds, show
-from shape_poly._serving.signature import Shapes, Signature, show_type
+from shape_poly._serving.arguments import show_type
+from shape_poly._serving.signature import Shapes, Signature
 from shape_poly._serving.structure import Structure, rebuild
 from shape_poly._tracing.dims import tree_of
 
@@ -98,6 +99,7 @@ class StoredCase(StoredExport):
 
     Attributes:
         weights: Positions among the program's weights.
+        namedtuples: The name of the class of each one in the results, by its path.
         weak_results: The positions of the weakly typed results, which JAX does not serialize.
         mask: Makes its `masking`, which takes longer than the export did.
         classes: The result's own pytree classes, which a file does not keep.
@@ -105,6 +107,7 @@ class StoredCase(StoredExport):
 
     weights: tuple[int, ...]
     results: Structure
+    namedtuples: Mapping[str, str]
     weak_results: tuple[int, ...]
     mask: Callable[[], Masking]
     classes: Any = None
@@ -118,7 +121,9 @@ class StoredCase(StoredExport):
         if self.classes is not None:
             return self.classes.unflatten
         structure: Any
-        order, structure = jax.tree.flatten(rebuild(self.results, itertools.count()))
+        order, structure = jax.tree.flatten(
+            rebuild(self.results, itertools.count(), self.namedtuples)
+        )
         return lambda leaves: structure.unflatten([leaves[i] for i in order])
 
 
@@ -147,7 +152,10 @@ class Contents:
 
     def describe(self, buckets: Mapping[str, Sequence[int]]) -> str:
         first = self.cases[0]
-        arguments = [f"{a.name}: {show_type(a.dtype, a.shape)}" for a in self.signature.arguments]
+        arguments = [
+            f"{a.name}: {show_type(a.dtype, a.shape)}" + ", donated" * a.is_donated
+            for a in self.signature.arguments
+        ]
         places = jax.tree.leaves_with_path(rebuild(first.results, itertools.count()))
         results = [
             f"result{jax.tree_util.keystr(path)}: "

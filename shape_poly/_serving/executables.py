@@ -1,7 +1,8 @@
-"""Compiles a program's cases for the sizes that it is called at, and keeps the latest."""
+"""Compiles a program's cases for the sizes that it is called at, and keeps them."""
 
-import functools
+import collections
 import threading
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +12,18 @@ import numpy as np
 from shape_poly._algebra.expression import Sizes, evaluate
 from shape_poly._serving.contents import Contents, StoredCase
 from shape_poly._serving.padding import Slot
+from shape_poly._serving.placement import PlacedWeights, Placement, placement_of
 from shape_poly._serving.signature import Shapes
 from shape_poly._serving.transforms import Flat, transformable
 
-MAX_COMPILED = 64  # sets of sizes
+MAX_COMPILED = 64  # sets of sizes, besides those that were warmed
 
 
 class Executable:
     """One case at one set of sizes, or within one bucket. Its machine code is freed with it."""
 
-    def __init__(self, contents: Contents, key: Shapes | Slot) -> None:
+    def __init__(self, contents: Contents, weights: PlacedWeights, key: Shapes | Slot) -> None:
+        arguments = contents.signature.arguments
         if isinstance(key, Slot):
             self.case, program, shapes = key.case, _padded_program(key), _buffers(contents, key)
             # After the arrays come the true sizes of the padded variables.
@@ -28,44 +31,45 @@ class Executable:
         else:
             self.case, sizes = contents.choose(key)
             program, extra = _plain_program(self.case, sizes), []
-            shapes = [
-                tuple(evaluate(n, sizes) for n in a.shape) for a in contents.signature.arguments
-            ]
-        dtypes = (argument.dtype for argument in contents.signature.arguments)
-        self.types = [*map(jax.ShapeDtypeStruct, shapes, dtypes), *extra]
-        self.weights = [contents.weights[i] for i in self.case.weights]
-        self.compiled: Any = None
+            shapes = [tuple(evaluate(n, sizes) for n in a.shape) for a in arguments]
+        self.types = [*map(jax.ShapeDtypeStruct, shapes, (a.dtype for a in arguments)), *extra]
+        self._all_weights = weights
+        self._weights: dict[Placement, list[jax.Array]] = {}
+        self._compiled: Any = None  # for the default device
         self._lock = threading.Lock()
-        self._plain = jax.jit(program)
+        donated = [1 + i for i, argument in enumerate(arguments) if argument.is_donated]
+        self._jitted = jax.jit(lambda own, *arrays: program(own, arrays), donate_argnums=donated)
         self._transformable = jax.jit(transformable(program, contents.vjp_order))
-
-    def compile(self) -> None:
-        # Threads that meet a new size together compile it once.
-        with self._lock, jax.disable_jit(False):
-            if self.compiled is None:
-                self.compiled = self._plain.lower(self.weights, self.types).compile()
 
     def __call__(self, arrays: list[Any]) -> list[Any]:
         """The results for checked arrays."""
         if any(isinstance(array, jax.core.Tracer) for array in arrays):
-            return self._transformable(self.weights, arrays)
-        if self.is_off_default_device(arrays):
-            return self._plain(self.weights, arrays)
-        self.compile()
+            return self._transformable(self._weights_at(None), arrays)
+        if (placement := placement_of(arrays)) is not None:
+            return self._jitted(self._weights_at(placement), *arrays)
+        if self._compiled is None:
+            self._compile()
         with jax.disable_jit(False):
-            return self.compiled(self.weights, arrays)
+            return self._compiled(self._weights_at(None), *arrays)
 
     def warm(self, arrays: list[Any]) -> None:
-        if self.is_off_default_device(arrays):
-            self._plain.lower(self.weights, arrays).compile()
+        if (placement := placement_of(arrays)) is None:
+            self._compile()
         else:
-            self.compile()
+            self._jitted.lower(self._weights_at(placement), *arrays).compile()
 
-    def is_off_default_device(self, arrays: list[Any]) -> bool:
-        """Whether some array is sharded, or on another device than the default one."""
-        default = {jax.local_devices()[0]}
-        shardings = (getattr(array, "sharding", None) for array in arrays)
-        return any(sharding and sharding.device_set != default for sharding in shardings)
+    def _compile(self) -> None:
+        # Threads that meet a new size together compile it once.
+        with self._lock, jax.disable_jit(False), jax.default_device(None):
+            if self._compiled is None:
+                self._compiled = self._jitted.lower(self._weights_at(None), *self.types).compile()
+
+    def _weights_at(self, placement: Placement) -> list[jax.Array]:
+        if placement not in self._weights:
+            self._weights[placement] = [
+                self._all_weights.at(placement, i) for i in self.case.weights
+            ]
+        return self._weights[placement]
 
 
 def _plain_program(case: StoredCase, sizes: Sizes) -> Flat:
@@ -98,12 +102,29 @@ def _buffers(contents: Contents, slot: Slot) -> list[tuple[int, ...]]:
 
 
 class Executables:
-    """An LRU cache of executables, by the arguments' shapes or by their bucket."""
+    """By the arguments' shapes or by their bucket: all that were warmed, and the latest others."""
 
     def __init__(self, contents: Contents) -> None:
-        self._get = functools.lru_cache(MAX_COMPILED)(functools.partial(Executable, contents))
+        self._contents, self._weights = contents, PlacedWeights(contents.weights)
+        self._warmed: dict[Shapes | Slot, Executable] = {}
+        self._recent: collections.OrderedDict[Shapes | Slot, Executable] = collections.OrderedDict()
+        self._has_evicted = False
         self._lock = threading.Lock()
 
-    def __getitem__(self, key: Shapes | Slot) -> Executable:
+    def get(self, key: Shapes | Slot, keep: bool = False) -> Executable:
+        """A request that is refused raises here, before it has displaced anything."""
         with self._lock:
-            return self._get(key)
+            found = self._warmed.get(key) or self._recent.pop(key, None)
+            found = found or Executable(self._contents, self._weights, key)
+            (self._warmed if keep or key in self._warmed else self._recent)[key] = found
+            if len(self._recent) <= MAX_COMPILED:
+                return found
+            self._recent.popitem(last=False)
+            is_first, self._has_evicted = not self._has_evicted, True
+        if is_first:
+            warnings.warn(
+                f"The program has met more than {MAX_COMPILED} sets of sizes, and now drops the "
+                "compiled code of the least recent. Use `padded`, or `warm` the sizes to keep.",
+                stacklevel=3,
+            )
+        return found

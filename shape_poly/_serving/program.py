@@ -1,10 +1,10 @@
 """A function that was exported for all its sizes, ready to be called."""
 
-import contextlib
 import copy
 import os
+import reprlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,10 +16,7 @@ from shape_poly._serving import file, padding
 from shape_poly._serving.contents import Case, Contents
 from shape_poly._serving.executables import Executable, Executables
 from shape_poly._serving.signature import Shapes
-from shape_poly._serving.structure import leaf_order
 from shape_poly._tracing.dispatch import is_debugging
-
-MAX_STRUCTURES = 16  # pytree structures of the arguments whose leaf order is cached
 
 
 class Program:
@@ -47,27 +44,20 @@ class Program:
         self._buckets: padding.Buckets = {}
         self._has_warned = False
         self._executables = Executables(contents)
-        self._orders: dict[Any, list[int]] = {}
 
-    def __call__(self, *args: Any) -> Any:
-        """Runs the case that holds at the arguments' sizes.
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the case that holds at the arguments' sizes, where `jax.jit` would run it.
 
-        The first call at a set of sizes compiles. The latest 64 sets stay compiled. It works under
-        `jit` and `vmap`, under `grad` as often as `vjp_order` allows, and from several threads.
+        The first call at a set of sizes compiles. Those that were warmed stay compiled, and so do
+        the latest 64 others. It works under `jit` and `vmap`, under `grad` as often as `vjp_order`
+        allows, and from several threads.
 
         Raises:
             ValueError: The structure, a dtype or a size is wrong. Nothing has been compiled, and
                 the message names the argument and what it breaks.
         """
-        if not self._buckets:
-            # A compiled function checks its own arguments, far quicker than Python can.
-            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-                leaves, structure = jax.tree.flatten(args)
-                arrays = [leaves[i] for i in self._orders[structure]]
-                known = self._executables[self._contents.signature.shapes(arrays)]
-                return known.case.unflatten(known.compiled(known.weights, arrays))
         signature = self._contents.signature
-        arrays = signature.arrays(args)
+        arrays = signature.arrays(args, kwargs)
         if any(isinstance(array, jax.ShapeDtypeStruct) for array in arrays):
             raise ValueError(
                 "A program is called with arrays. Only `accepts` and `warm` take a "
@@ -76,38 +66,43 @@ class Program:
         shapes = signature.shapes(arrays)
         slot, sizes = self._slot(shapes) if self._buckets else (None, {})
         if slot is None:
-            executable = self._executables[shapes]
-            self._remember_order(args)
+            executable = self._executables.get(shapes)
             return executable.case.unflatten(executable(arrays))
-        executable = self._executables[slot]
-        results = executable(_padded_arguments(executable, arrays, slot, sizes))
+        executable = self._executables.get(slot)
+        results = executable(buffers := _padded_arguments(executable, arrays, slot, sizes))
+        for argument, array, buffer in zip(signature.arguments, arrays, buffers, strict=False):
+            is_concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+            if argument.is_donated and is_concrete and buffer is not array:
+                array.delete()  # Its padded copy was donated in its place.
         return slot.case.unflatten(_resized(results, slot.case.shapes_at(sizes)))
 
-    def accepts(self, *args: Any) -> bool:
+    def accepts(self, /, *args: Any, **kwargs: Any) -> bool:
         """Whether a call would take these arrays or `jax.ShapeDtypeStruct`s. Nothing compiles."""
         signature = self._contents.signature
         try:
-            _, sizes = self._contents.choose(shapes := signature.shapes(signature.arrays(args)))
+            shapes = signature.shapes(signature.arrays(args, kwargs))
+            _, sizes = self._contents.choose(shapes)
             padding.capacities_for(self._contents, self._buckets, shapes, sizes)
         except ValueError:
             return False
         return True
 
-    def warm(self, *args: Any) -> None:
+    def warm(self, /, *args: Any, **kwargs: Any) -> None:
         """Compiles ahead for arrays or `jax.ShapeDtypeStruct`s. It raises what a call would.
 
         A padded program compiles for their whole bucket, with each case that occurs in it.
+        What is warmed stays compiled for as long as the program lives.
         """
-        arrays = self._contents.signature.arrays(args)
+        arrays = self._contents.signature.arrays(args, kwargs)
         shapes = self._contents.signature.shapes(arrays)
         slot, sizes = self._slot(shapes) if self._buckets else (None, {})
         if slot is None:
-            self._executables[shapes].warm(arrays)
+            self._executables.get(shapes, keep=True).warm(arrays)
             return
         capacities = dict(slot.capacities)
         for case in padding.cases_within(self._contents, self._buckets, capacities):
             if other := padding.slot_for(case, self._buckets, capacities):
-                executable = self._executables[other]
+                executable = self._executables.get(other, keep=True)
                 executable.warm(_padded_arguments(executable, arrays, other, sizes))
 
     def padded(self, **buckets: Sequence[int]) -> "Program":
@@ -134,8 +129,11 @@ class Program:
         It holds each case twice, the second time for padded arrays, so that buckets can also be
         chosen after `load`. An earlier file of that name stays whole until the new one is
         complete.
+
+        Raises:
+            OSError: The file could not be written.
         """
-        file.write(path, self._contents, self._buckets)
+        file.write("save", path, parts_of(self))
 
     def __str__(self) -> str:
         return self._contents.describe(self._buckets)
@@ -162,12 +160,6 @@ class Program:
             )
         return None, sizes
 
-    def _remember_order(self, args: tuple[Any, ...]) -> None:
-        structure = jax.tree.structure(args)
-        is_new = structure not in self._orders and len(self._orders) < MAX_STRUCTURES
-        if is_new and (order := leaf_order(self._contents.signature.structure, args)) is not None:
-            self._orders[structure] = order
-
 
 def _padded_arguments(
     executable: Executable, arrays: list[Any], slot: padding.Slot, sizes: Sizes
@@ -188,13 +180,44 @@ def parts_of(program: Program) -> tuple[Contents, padding.Buckets]:
 def load(path: str | os.PathLike[str]) -> Program:
     """Reads a program that `Program.save` wrote. It needs neither the model's library nor z3.
 
-    Dicts, lists and tuples in its results come back as they were. Any other pytree node comes back
-    as a dict or a tuple of its children, and as an argument it is taken in either form.
+    Dicts, lists, tuples and namedtuples in its results come back as such. Any other pytree node
+    comes back as a dict or a tuple of its children, and as an argument it is taken in either form.
 
     Raises:
-        ValueError: The file is damaged, is not a program, or is too new for this jaxdist or this
-            JAX. The message says which.
+        ValueError: The file is damaged, is not a program, holds several, or is too new for this
+            jaxdist or this JAX. The message says which.
     """
-    contents, buckets = file.read(path)
+    return _as_program(*file.read("load", path, is_several=False)[""])
+
+
+def save_all(path: str | os.PathLike[str], programs: Mapping[str, Program]) -> None:
+    """Writes several programs to one file, which holds each weight once.
+
+    Args:
+        path: As for `Program.save`.
+        programs: By name, such as `{"prefill": ..., "decode": ...}`.
+    """
+    is_named = isinstance(programs, Mapping) and all(type(name) is str for name in programs)
+    if not (is_named and programs and all(isinstance(p, Program) for p in programs.values())):
+        raise TypeError(
+            f"save_all: `programs` must be a dict of at least one `Program` by name, got "
+            f"{reprlib.repr(programs)}."
+        )
+    file.write("save_all", path, {name: parts_of(program) for name, program in programs.items()})
+
+
+def load_all(path: str | os.PathLike[str]) -> dict[str, Program]:
+    """Reads the programs that `save_all` wrote, by name. They share their weights in memory.
+
+    A file from `Program.save` gives one program, under the name of its function.
+
+    Raises:
+        ValueError: As for `load`.
+    """
+    stored = file.read("load_all", path, is_several=True)
+    return {name: _as_program(*parts) for name, parts in stored.items()}
+
+
+def _as_program(contents: Contents, buckets: padding.Buckets) -> Program:
     program = Program(contents)
     return program.padded(**buckets) if buckets else program

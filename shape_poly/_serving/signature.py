@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from shape_poly._algebra.expression import (
@@ -16,40 +15,36 @@ from shape_poly._algebra.expression import (
     Claim,
     Claims,
     Sizes,
-    Tree,
     holds,
     show,
     show_sizes,
     variables,
 )
 from shape_poly._algebra.solve import solve
-from shape_poly._serving.structure import Structure, is_list_of_numbers, leaves_like, static_fields
+from shape_poly._serving import static_fields
+from shape_poly._serving.arguments import Argument, as_array
+from shape_poly._serving.structure import Structure, is_namedtuple, leaf_order, leaves_like
 
 Shapes = tuple[tuple[int, ...], ...]
 
-
-class Argument(NamedTuple):
-    """One array among a program's arguments."""
-
-    position: int  # of the positional argument that holds this array
-    name: str
-    dtype: Any
-    shape: tuple[Tree, ...]
-
-    def __str__(self) -> str:
-        return f"argument {self.position} (`{self.name}`)"
+MAX_PYTREES = 4  # that have passed the check, and so need none
 
 
-def show_type(dtype: Any, shape: Sequence[Tree]) -> str:
-    return f"{dtype}[{', '.join(map(show, shape))}]"
+class Parameter(NamedTuple):
+    name: str | None
+    is_keyword_only: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
+    """`static_fields` has, by path, the class of each custom node and a digest of those fields."""
+
     structure: Structure
+    parameters: tuple[Parameter, ...]
     arguments: tuple[Argument, ...]
     constraints: Claims
     static_fields: dict[str, list[str]]
+    _passed: list[tuple[Any, list[int]]] = dataclasses.field(default_factory=list, compare=False)
 
     @functools.cached_property
     def symbolic(self) -> list[int]:
@@ -60,27 +55,64 @@ class Signature:
     def names(self) -> tuple[str, ...]:
         return variables(*(size for argument in self.arguments for size in argument.shape))
 
-    def arrays(self, args: tuple[Any, ...]) -> list[Any]:
+    def arrays(self, args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> list[Any]:
         """A request's arrays, after checking its structure, dtypes, ranks and fixed sizes."""
-        assert isinstance(self.structure, dict)
-        if len(args) != (count := len(self.structure["tuple"])):
+        if self._needs_x64 and not jax.config.read("jax_enable_x64"):
             raise ValueError(
-                f"The program takes {count} argument{'s' * (count != 1)}, got {len(args)}."
+                f"The program cannot take {self._needs_x64}, which is {self._needs_x64.dtype}. "
+                "Turn on `jax_enable_x64`, with which it was exported."
             )
+        return [*map(as_array, self.arguments, self._leaves(self._bind(args, kwargs)))]
+
+    @functools.cached_property
+    def _needs_x64(self) -> Argument | None:
+        wide = (np.int64, np.uint64, np.float64, np.complex128)
+        return next((argument for argument in self.arguments if argument.dtype in wide), None)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
+        count, rest = len(self.parameters), self.parameters[len(args) :]
+        fits = len(args) <= count and not (args and self.parameters[len(args) - 1].is_keyword_only)
+        if fits and len(rest) == len(kwargs) and all(p.name in kwargs for p in rest):
+            return (*args, *(kwargs[str(parameter.name)] for parameter in rest))
+        names = ", ".join(f"{p.name or '_'}{'=' * p.is_keyword_only}" for p in self.parameters)
+        raise ValueError(
+            f"The program takes {count} argument{'s' * (count != 1)}, got {len(args)}"
+            + f" by position and {reprlib.repr([*kwargs])} by name" * bool(kwargs)
+            + f". Its parameters are ({names})."
+        )
+
+    def _leaves(self, values: tuple[Any, ...]) -> list[Any]:
+        for pytree, order in self._passed:
+            with contextlib.suppress(TypeError, ValueError):
+                leaves = pytree.flatten_up_to(values)  # It compares the static fields too.
+                return [leaves[i] for i in order]
         try:
-            leaves = list(leaves_like(self.structure, args))
+            leaves = list(leaves_like(self.structure, values, self._check_node))
         except ValueError as error:
             raise ValueError(f"The program cannot take these arguments: {error}") from None
-        arrays = [_checked(*pair) for pair in zip(self.arguments, leaves, strict=True)]
-        for path, (kind, digest) in static_fields(args).items() if self.static_fields else ():
-            exported_kind, exported_digest = self.static_fields.get(path, (None, None))
-            if kind == exported_kind and digest != exported_digest:
-                raise ValueError(
-                    f"The program cannot take these arguments: the {kind} at `{path}` has other "
-                    "static fields than the example had. Export again with these; or pass a dict "
-                    "of its children, to run with the example's."
-                )
-        return arrays
+        # JAX would walk through every number of a list.
+        has_lists = any(type(leaf) in (list, tuple) for leaf in leaves)
+        if not has_lists and (found := leaf_order(self.structure, values)) is not None:
+            self._passed[:] = [(jax.tree.structure(values), found), *self._passed][:MAX_PYTREES]
+        return leaves
+
+    def _check_node(self, path: str, node: Any) -> None:
+        """The function was traced for the example's class and static fields."""
+        given = type(node).__name__
+        exported, digest = self.static_fields.get(path, (None, ""))
+        if given == exported and static_fields.digest(node, like=digest) != digest:
+            fault = "has other static fields than the example had"
+        elif given != exported and not (
+            isinstance(node, Mapping) or (is_namedtuple(node) and not exported)
+        ):
+            fault = f"was a {exported or 'plain container'} in the example"
+        else:
+            return
+        raise ValueError(
+            f"the {given} at `{path}` {fault}. Export again with this one; or pass a dict of its "
+            "children, to run with the example's."
+        )
 
     def shapes(self, arrays: Sequence[Any]) -> Shapes:
         return tuple([arrays[i].shape for i in self.symbolic])
@@ -120,44 +152,3 @@ class Signature:
             f"The program cannot take these sizes: {listing}. That gives {values or 'no sizes'}, "
             f"but {why} {' and '.join(map(show, broken))}."
         )
-
-
-def _checked(argument: Argument, value: Any) -> Any:
-    array = value
-    if isinstance(value, int | float | complex) or is_list_of_numbers(value):
-        array = _from_numbers(argument, value)
-    if not isinstance(array, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
-        _refuse_type(argument, reprlib.repr(value))
-    dtype = array.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufc":  # NumPy's 64 bits are taken as 32.
-        dtype = jax.dtypes.canonicalize_dtype(dtype)
-    pairs = zip(argument.shape, array.shape, strict=False)
-    fits = all(size == length for size, length in pairs if isinstance(size, int))
-    if dtype != argument.dtype or len(array.shape) != len(argument.shape) or not fits:
-        _refuse_type(
-            argument, f"{dtype}{list(array.shape)}", array.dtype == argument.dtype != dtype
-        )
-    return array
-
-
-def _from_numbers(argument: Argument, value: Any) -> np.ndarray:
-    """Python's numbers have no dtype of their own, so they take the argument's if they fit it."""
-    kinds = [np.bool_, np.integer, np.floating, np.complexfloating]
-
-    def rank(dtype: Any) -> int:
-        return next(i for i, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind))
-
-    with contextlib.suppress(ValueError, OverflowError, StopIteration):
-        array = np.array(value)
-        if not array.size or rank(array.dtype) <= rank(argument.dtype):
-            return np.array(value, argument.dtype)
-    return _refuse_type(argument, reprlib.repr(value))
-
-
-def _refuse_type(argument: Argument, given: str, needs_x64: bool = False) -> NoReturn:
-    raise ValueError(
-        f"The program cannot take {argument}: it must be an array of the dtype and shape "
-        f"{show_type(argument.dtype, argument.shape)}, got {given}."
-        + " Turn on `jax_enable_x64`, with which it was exported."
-        * needs_x64
-    )

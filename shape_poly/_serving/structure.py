@@ -5,22 +5,19 @@ A structure is `"array"`, None, or a dict with one key that names the container:
 order in which JAX flattens them. Any other pytree node is described as a dict or as a tuple.
 """
 
-import enum
-import hashlib
-import inspect
+import collections
+import functools
 import itertools
 import reprlib
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jax
-import numpy as np
 from jax.tree_util import DictKey, GetAttrKey
 
 Structure: TypeAlias = str | dict[str, list[Any]] | None
 
 ARRAY = "array"
-MAX_RANK = 64  # NumPy's
 
 
 def describe(tree: Any) -> Structure:
@@ -35,45 +32,100 @@ def describe(tree: Any) -> Structure:
     return {kind: [describe(child) for child in children.values()]}
 
 
-def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
-    """Dicts, lists and tuples around the next of `leaves`."""
+def custom_nodes(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each node that is no plain dict, list or tuple, with its path."""
+    node = None if tree is None else _children(tree)
+    if node and type(tree) not in (dict, list, tuple):
+        yield path, tree
+    for key, child in node[1].items() if node else ():
+        yield from custom_nodes(child, f"{path}[{key!r}]")
+
+
+def namedtuples_in(results: Any) -> dict[str, str]:
+    """The name of each namedtuple's class, by its path."""
+    nodes = custom_nodes(results, "result")
+    return {path: type(node).__name__ for path, node in nodes if is_namedtuple(node)}
+
+
+def is_namedtuple(node: Any) -> bool:
+    return isinstance(node, tuple) and hasattr(node, "_fields")
+
+
+def rebuild(
+    structure: Structure,
+    leaves: Iterator[Any],
+    namedtuples: Mapping[str, str] = {},
+    path: str = "result",
+) -> Any:
+    """Dicts, lists, tuples and namedtuples around the next of `leaves`."""
     if not isinstance(structure, dict):
         return None if structure is None else next(leaves)
     kind, parts = _parts(structure)
-    children = {key: rebuild(part, leaves) for key, part in parts.items()}
+    children = {
+        key: rebuild(part, leaves, namedtuples, f"{path}[{key!r}]") for key, part in parts.items()
+    }
+    if path in namedtuples:
+        return _loaded_namedtuple(namedtuples[path], tuple(children), *children.values())
     return children if kind == "dict" else {"list": list, "tuple": tuple}[kind](children.values())
 
 
+def _loaded_namedtuple(name: str, fields: tuple[str, ...], *values: Any) -> Any:
+    return _namedtuple_class(name, fields)(*values)
+
+
+@functools.cache
+def _namedtuple_class(name: str, fields: tuple[str, ...]) -> type:
+    def item(self: Any, key: Any) -> Any:
+        if isinstance(key, str) and key not in fields:
+            raise KeyError(key)
+        return tuple.__getitem__(self, fields.index(key) if isinstance(key, str) else key)
+
+    def reduce(self: Any) -> Any:
+        return _loaded_namedtuple, (name, fields, *self)
+
+    base = collections.namedtuple("Loaded", fields, rename=True)  # type: ignore[misc]
+    return type(name, (base,), {"__slots__": (), "__getitem__": item, "__reduce__": reduce})
+
+
 def plain(tree: Any) -> Any:
-    """`tree` as a loaded program would return it."""
+    """`tree` in dicts, lists and tuples alone."""
     return rebuild(describe(tree), iter(jax.tree.leaves(tree)))
 
 
-def leaves_like(structure: Structure, tree: Any, path: str = "args") -> Iterator[Any]:
-    """The leaves of `tree` in the order of `structure`. A list of numbers is one leaf.
+def leaves_like(
+    structure: Structure,
+    tree: Any,
+    check_node: Callable[[str, Any], None] = lambda path, node: None,
+    path: str = "args",
+) -> Iterator[Any]:
+    """The leaves of `tree` in the order of `structure`. A list in place of an array is one leaf.
 
     Raises:
         ValueError: `tree` has another structure.
     """
-    node = None if tree is None else _children(tree)
     if not isinstance(structure, dict):
-        is_array = tree is not None and (node is None or is_list_of_numbers(tree))
-        if is_array != (structure == ARRAY) or (structure is None and tree is not None):
+        is_array = type(tree) in (list, tuple) or (tree is not None and _children(tree) is None)
+        if (structure == ARRAY and not is_array) or (structure is None and tree is not None):
             raise ValueError(f"`{path}` must be {structure and 'an array'}, got {_brief(tree)}.")
         yield from [tree] * is_array
         return
+    node = None if tree is None else _children(tree)
+    if node is None and isinstance(tree, Mapping):  # as a tokenizer's output is
+        node = "dict", dict(tree)
+    elif node and type(tree) not in (dict, list, tuple):
+        check_node(path, tree)
     kind, parts = _parts(structure)
     if node is None or node[0] != kind or node[1].keys() != parts.keys():
         wanted = f"with the keys {reprlib.repr([*parts])}" if kind == "dict" else f"of {len(parts)}"
         raise ValueError(f"`{path}` must be a {kind} {wanted}, got {_brief(tree)}.")
     for key, part in parts.items():
-        yield from leaves_like(part, node[1][key], f"{path}[{key!r}]")
+        yield from leaves_like(part, node[1][key], check_node, f"{path}[{key!r}]")
 
 
 def leaf_order(structure: Structure, tree: Any) -> list[int] | None:
     """Where each array of `structure` stands among the leaves that JAX finds in `tree`.
 
-    None if `tree` has another structure, or has a list of numbers for an array.
+    None if `tree` has another structure, or has a list for an array.
     """
     own = describe(tree)
     try:
@@ -81,43 +133,6 @@ def leaf_order(structure: Structure, tree: Any) -> list[int] | None:
     except ValueError:
         return None
     return [*map(int, found)] if all(isinstance(mark, str) for mark in found) else None
-
-
-def is_list_of_numbers(tree: Any, rank: int = MAX_RANK) -> bool:
-    is_list = type(tree) in (list, tuple) and rank > 0
-    return is_list and all(
-        isinstance(item, int | float | complex) or is_list_of_numbers(item, rank - 1)
-        for item in tree
-    )
-
-
-def static_fields(tree: Any, path: str = "args") -> dict[str, list[str]]:
-    """For each custom pytree node: the name of its class, and a digest of its static fields."""
-    node = None if tree is None or is_list_of_numbers(tree) else _children(tree)
-    found = {}
-    if node and type(tree) not in (dict, list, tuple):
-        own: Any = jax.tree.structure(tree, is_leaf=lambda child: child is not tree)
-        digest = hashlib.sha256(_text(own.node_data()[1]).encode()).hexdigest()[:16]
-        found[path] = [type(tree).__name__, digest]
-    for key, child in node[1].items() if node else ():
-        found |= static_fields(child, f"{path}[{key!r}]")
-    return found
-
-
-def _text(value: Any, depth: int = 6) -> str:
-    """Like `repr`, but the same in every process."""
-    if isinstance(value, int | float | complex | str | bytes | enum.Enum | np.dtype | np.generic):
-        return repr(value)
-    if isinstance(value, type) or inspect.isroutine(value) or depth == 0:
-        return getattr(value, "__name__", "")
-    if isinstance(value, Mapping | Set):
-        items = value.items() if isinstance(value, Mapping) else value
-        return str(sorted(_text(item, depth - 1) for item in items))
-    if isinstance(value, list | tuple):
-        return str([_text(item, depth - 1) for item in value])
-    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
-    fields = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
-    return type(value).__name__ + _text(fields, depth - 1)
 
 
 def _parts(structure: dict[str, list[Any]]) -> tuple[str, dict[Any, Structure]]:

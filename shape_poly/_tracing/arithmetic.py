@@ -30,11 +30,12 @@ from shape_poly._algebra.expression import (
     nodes,
     show,
     variables,
+    without_floats,
 )
 from shape_poly._algebra.parser import parse
 from shape_poly._proof.bounds import interval
-from shape_poly._tracing.dims import build, literal_functions, tree_of
-from shape_poly._tracing.operators import Original, is_ours
+from shape_poly._tracing.dims import build, is_ours, literal_functions, tree_of
+from shape_poly._tracing.patching import Original
 from shape_poly._tracing.scope import ExportScope
 
 MAX_VALUE = 2**56  # of a product, so that sums of a hundred stay within int64
@@ -90,7 +91,7 @@ def check_arguments(original: Original, avals: Sequence[Any], *args: Any, **kwar
     if scope is None:
         return original(avals, *args, **kwargs)
     notes = dict.fromkeys(limits_of(scope), f" {OUT_OF_RANGE}")
-    for claim in (*(condition.claim for condition in scope.conditions), *notes):
+    for claim in without_floats((*(condition.claim for condition in scope.conditions), *notes)):
         if claim not in scope.checked:
             scope.checked.add(claim)
             _add_constraint(scope, claim, show(claim) + notes.get(claim, ""))

@@ -30,10 +30,16 @@ else:
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+def is_ours(value: object) -> bool:
+    """Whether `value` is a symbolic size of one of our traces. The hooks leave others to JAX."""
+    is_size = issubclass(type(value), SymbolicDim)
+    return is_size and getattr(value.scope, "facts", None) is not None  # type: ignore[attr-defined]
+
+
 def as_dim(value: Any) -> Dim:
     """`value` as a Python int or a symbolic dimension."""
     if type(value) is int or is_symbolic_dim(value):
-        return value
+        return getattr(value, "plain", value)
     if not isinstance(value, bool):
         with contextlib.suppress(TypeError):
             return operator.index(value)

@@ -29,3 +29,14 @@ def weakly_typed(array: np.ndarray) -> Any:
     """`array` as `jax.device_put` takes it to make a weakly typed result, without compiling."""
     aval = jax.core.ShapedArray(array.shape, array.dtype, weak_type=True)
     return module_beside(jax.typeof, "literals").TypedNdArray(array, aval)
+
+
+def is_jitted(fn: Any) -> bool:
+    return type(fn) is type(jax.jit(len))
+
+
+def static_arguments(fn: Any) -> tuple[Sequence[int], Sequence[str]]:
+    """The positions and the names of a function's static arguments, if it is jitted."""
+    return (
+        (fn._jit_info.static_argnums, fn._jit_info.static_argnames) if is_jitted(fn) else ((), ())
+    )

@@ -1,10 +1,9 @@
-"""The table of every part of JAX that export wraps."""
+"""The table of the parts of JAX that every export needs wrapped."""
 
-import builtins
+import contextlib
 import functools
 import operator
 import threading
-import types
 from functools import partial
 
 import jax
@@ -13,17 +12,17 @@ from jax import lax
 from jax.core import max_dim, min_dim
 from jax.export import symbolic_shape
 from jax.extend.core import primitives
-from jax.interpreters import ad, mlir, partial_eval
+from jax.interpreters import mlir, partial_eval
 
-from shape_poly._tracing import arithmetic, operators, probes, shims, tracing, weights
+from shape_poly._tracing import arithmetic, operators, probes, tracing, weights
 from shape_poly._tracing.dims import SymbolicDim, UnsupportedJaxError
+from shape_poly._tracing.numbers import real
 from shape_poly._tracing.patching import Hook, module_beside
 from shape_poly._tracing.probes import asks, settles, traced
+from shape_poly._tracing.shims import replacements
+from shape_poly._tracing.shims import table as shims
 
 _LOCK = threading.RLock()
-# The conv primitive takes symbolic padding, but `lax.conv_general_dilated` calls `operator.index`
-# on it. That module gets this copy of `operator`, in which `index` can be wrapped.
-_CONV_OPERATOR = types.SimpleNamespace(**vars(operator))
 
 
 def _sizes() -> list[Hook]:
@@ -33,12 +32,27 @@ def _sizes() -> list[Hook]:
     unequal = "JAX answers an open question with False, and the wrong branch is exported"
     spelling = "equal sizes would be spelled differently, and grow long"
     no_integer = "Python cannot use a size as an integer"
+    unseen = "code could branch on the text of a size"
     missing = "JAX does not have it"
-    orders = {"__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
+    of_sizes = {"floordiv": partial(op.division, "floordiv"), "mod": partial(op.division, "mod")}
     return [
         *(
-            on_size(name, partial(op.order, sign), incomplete, asks(getattr(operator, name)))
-            for name, sign in orders.items()
+            on_size(f"__{s}__", partial(op.order, s), incomplete, asks(getattr(operator, s)))
+            for s in ("lt", "le", "gt", "ge")
+        ),
+        *(
+            on_size(
+                f"__{side}{name}__",
+                partial(op.arithmetic, name, bool(side), None if side else of_sizes.get(name)),
+                "JAX computes in float32 and int32, and spells equal sizes differently",
+                probes.computes_as_python(name, is_reflected=bool(side)),
+            )
+            for name in real.ARITHMETIC
+            for side in ("", "r")
+        ),
+        *(
+            on_size(f"__{name}__", op.whole, missing, probes.rounds(name), default=None)
+            for name in ("round", "floor", "ceil", "trunc")
         ),
         *(
             on_size(prefix + name, partial(op.clamp, name), incomplete, probes.clamps(fn, prefix))
@@ -49,28 +63,21 @@ def _sizes() -> list[Hook]:
         on_size("__ne__", op.unequal, unequal, asks(probes.unequal)),
         on_size("__bool__", op.truth, unequal, asks(probes.truth), default=None),
         on_size("__hash__", op.hash_of, "a set would not compare", asks(probes.in_a_set)),
-        on_size("__int__", op.as_int, no_integer, asks(lambda a, b: int(a))),
+        on_size("__class__", op.class_of, "a size is no int", probes.is_int, default=property()),
+        on_size("__str__", op.text_of, unseen, probes.formats(str)),
+        on_size("__repr__", op.text_of, unseen, probes.formats(repr)),
+        on_size("__format__", op.formatted, unseen, probes.pads, default=object.__format__),
+        on_size("__int__", op.as_int, no_integer, asks(probes.repeats)),
         on_size("__index__", op.index_method, no_integer, probes.index, default=property()),
-        on_size("__mul__", op.repeat, no_integer, asks(lambda a, b: a * [0])),
-        on_size("__rmul__", op.repeat, no_integer, asks(lambda a, b: [0] * a)),
         on_size(
-            "__pow__", op.power, "JAX has whole powers only",
-            lambda a, b: traced(lambda: a**0.5),
-        ),
-        on_size(
-            "__rpow__", op.exponential, "`2 ** n` would wrap around",
-            lambda a, b: traced(lambda: 2**a) and a.scope.limits,  # type: ignore[union-attr]
+            "bit_length", op.bit_length, missing, lambda a, b: callable(a.bit_length),  # type: ignore[union-attr]
+            default=property(),
         ),
         on_size("__abs__", op.absolute, missing, lambda a, b: abs(-a) == a, default=None),
         *(
             on_size(name, partial(op.bitwise, sign), missing, probes.is_size(name), default=None)
             for name, sign in {"__and__": "&", "__lshift__": "<<", "__rshift__": ">>"}.items()
         ),
-        on_size(
-            "__floordiv__", partial(op.division, "floordiv"), spelling,
-            lambda a, b: str(a // 2 // 2) == "floordiv(a, 4)",
-        ),
-        on_size("__mod__", partial(op.division, "mod"), spelling, asks(lambda a, b: a % (b - 1))),
         on_size("__divmod__", op.div_mod, spelling, asks(lambda a, b: divmod(a, b - 1))),
         Hook(
             jax.core.Tracer, "shape", op.shape_of_tracer,
@@ -92,13 +99,11 @@ def _programs() -> list[Hook]:
         Hook(
             module_beside(mlir.lower_fun), "eval_dynamic_shape", arithmetic.lower_shape,
             overflow,
-            probes.lowering,
         ),
         Hook(
             module_beside(SymbolicDim), "compute_dim_vars_from_arg_shapes",
             arithmetic.check_arguments,
             "the program would not check its conditions",
-            probes.lowering,
         ),
         Hook(
             module_beside(partial_eval.dce_jaxpr).custom_staging_rules, primitives.jit_p,
@@ -109,112 +114,36 @@ def _programs() -> list[Hook]:
     ]  # fmt: skip
 
 
-def _gaps() -> list[Hook]:
-    """Functions that JAX has not written for symbolic sizes."""
-    numpy, einsum = module_beside(jnp.pad), module_beside(jnp.einsum)
-    indexing, search = module_beside(jnp.take), module_beside(jnp.pad, "hijax")
-    windows = module_beside(lax.reduce_window)
+def _checks() -> list[Hook]:
+    """Functions in which JAX would let wrong symbolic sizes pass."""
+    einsum = module_beside(jnp.einsum)
     return [
         Hook(
-            lax.reshape_p, "abstract_eval", shims.reshape_rule,
+            lax.reshape_p, "abstract_eval", replacements.reshape_rule,
             "JAX does not count the elements, and fails at the call",
             asks(lambda a, b: traced(lambda x: lax.reshape(x, (2, a // 2)), (a,))),
         ),
         Hook(
-            lax.conv_general_dilated_p, "abstract_eval", shims.conv_rule,
+            lax.conv_general_dilated_p, "abstract_eval", replacements.conv_rule,
             "XLA takes no empty kernel, and in a kernel's gradient the conv's result is the kernel",
             asks(lambda a, b: probes.conv(a, b - 1, 0)),
         ),
         Hook(
-            _CONV_OPERATOR, "index", shims.conv_padding,
-            "JAX wants constant padding, which the gradient of a strided conv does not have",
-            settles(lambda a, b: probes.conv(a, 1, b)),
-        ),
-        Hook(
-            einsum, "_einsum", shims.einsum,
+            einsum, "_einsum", replacements.einsum,
             "JAX takes the diagonal of a matrix that is not square",
             asks(lambda a, b: traced(partial(jnp.einsum, "ii->i"), (a, b + 2))),
         ),
         Hook(
-            einsum._poly_einsum_handlers, SymbolicDim, shims.einsum_path,
+            einsum._poly_einsum_handlers, SymbolicDim, replacements.einsum_path,
             "JAX plans the contraction, and checks it, as if every symbolic size were 8",
             probes.einsum_path,
-        ),
-        Hook(
-            indexing, "eliminate_deprecated_list_indexing", shims.index_tuple,
-            "JAX takes no size as an index",
-            probes.Calls(indexing.NDIndexer.from_raw_indices, "eliminate_deprecated_list_indexing"),
-        ),
-        Hook(
-            indexing, "rewriting_take", shims.take,
-            "a slice with a step is a gather, which cannot read an empty axis",
-            probes.Calls(module_beside(jnp.pad, "array_methods")._getitem, "rewriting_take"),
-        ),
-        Hook(
-            numpy, "len", shims.length,
-            "`convolve`, `correlate` and `interp` call `len` on an array",
-            probes.Calls(numpy._conv, "len"), default=builtins.len,
-        ),
-        Hook(
-            module_beside(lax.scan), "_infer_scan_length", shims.scan_length,
-            "`scan` calls `int` on its length",
-            settles(probes.scan_length),
-        ),
-        Hook(
-            numpy, "_pad_wrap", shims.pad_wrap,
-            "JAX counts the copies in Python",
-            probes.Calls(numpy._pad, "_pad_wrap"),
-        ),
-        Hook(
-            numpy, "_pad_symmetric_or_reflect", shims.pad_mirror,
-            "JAX reflects once only, so the axis must be longer than the padding",
-            probes.Calls(numpy._pad, "_pad_symmetric_or_reflect"),
-        ),
-        Hook(
-            numpy, "_split", shims.split,
-            "`array_split` counts the longer parts in Python",
-            settles(lambda a, b: traced(lambda x: jnp.array_split(x, 2), (a,))),
-        ),
-        Hook(
-            numpy, "_squeeze", shims.squeeze,
-            "JAX refuses to find the axes itself",
-            asks(lambda a, b: traced(jnp.squeeze, (a,))),
-        ),
-        Hook(
-            search, "_searchsorted_scan_impl", shims.binary_search,
-            "`searchsorted` counts its steps in Python",
-            probes.Calls(search._searchsorted_impl, "_searchsorted_scan_impl"),
-        ),
-        Hook(
-            search, "len", shims.length,
-            "`searchsorted` by sorting calls `len` on an array",
-            probes.Calls(search._searchsorted_sort_impl, "len"),
-            default=builtins.len,
-        ),
-        *(
-            Hook(
-                ad.primitive_jvps, primitive, shim,
-                "JAX's derivative halves the axis in Python",
-                settles(partial(probes.derivative, fn)),
-            )
-            for primitive, fn, shim in [
-                (lax.reduce_prod_p, partial(lax.reduce_prod, axes=[0]), shims.product_jvp),
-                (lax.cumprod_p, lax.cumprod, partial(shims.cumulative_jvp, lax.mul)),
-                (lax.cumlogsumexp_p, lax.cumlogsumexp,
-                 partial(shims.cumulative_jvp, jnp.logaddexp)),
-            ]
-        ),
-        Hook(
-            windows, "_select_and_scatter_add", shims.pooling_gradient,
-            "on a TPU, the gradient of a max pooling wants constant padding",
-            probes.Calls(windows._select_and_gather_add_transpose, "_select_and_scatter_add"),
         ),
     ]  # fmt: skip
 
 
 def table() -> list[Hook]:
     try:
-        return [*_sizes(), *_programs(), *_gaps()]
+        return [*_sizes(), *_programs(), *_checks()]
     except AttributeError as error:
         raise UnsupportedJaxError(f"has moved {error.name}") from error
 
@@ -228,6 +157,10 @@ def install() -> None:
 @functools.cache
 def _install_and_try() -> None:
     try_hooks(_install())
+    module_beside(lax.conv_general_dilated).operator = shims.CONV_OPERATOR
+    for make in shims.HOOKS:
+        with contextlib.suppress(AttributeError, KeyError, TypeError, UnsupportedJaxError):
+            make().install()
 
 
 @functools.cache
@@ -235,9 +168,12 @@ def _install() -> list[Hook]:
     hooks = table()
     for hook in hooks:
         hook.original()  # Either all are installed, or none.
+    core, dtypes = module_beside(jax.typeof), module_beside(jax.typeof, "dtypes")
     for hook in hooks:
         hook.install()
-    module_beside(lax.conv_general_dilated).operator = _CONV_OPERATOR
+    for number in (real.Real, real.NumpySize, real.NumpyArray):
+        core.pytype_aval_mappings[number] = operator.attrgetter("aval")
+        dtypes.register_canonicalize_value_handler(number, None)
     # A line that compares a shape may also pass it to JAX, where it must flatten as a tuple does.
     kind: type[tuple] = operators.WholeShape
     jax.tree_util.register_pytree_node(kind, lambda s: (s, None), lambda _, s: tuple(s))
@@ -247,8 +183,11 @@ def _install() -> list[Hook]:
 def try_hooks(hooks: list[Hook]) -> None:
     """Raises `RuntimeError` unless each hook acts as it should."""
     for hook in hooks:
+        if hook.probe is None:
+            continue
         scope = probes.ProbeScope()
         scope.follow(probes.SIZES)
+        scope.lessons.shadow(vars(probes))
         failure = None
         try:
             with jax.disable_jit(False):

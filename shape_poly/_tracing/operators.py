@@ -4,15 +4,14 @@ Each function takes JAX's own method first, and leaves to it whatever is not a s
 """
 
 import contextlib
-import functools
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from shape_poly._algebra.expression import (
@@ -28,26 +27,19 @@ from shape_poly._algebra.normal import normalize
 from shape_poly._algebra.overflow import divide
 from shape_poly._algebra.parser import parse
 from shape_poly._proof.clamps import without_redundant_clamps, without_settled_clamps
-from shape_poly._tracing import frames
-from shape_poly._tracing.dims import Dim, SymbolicDim, build
+from shape_poly._tracing import bytecode, frames, observed
+from shape_poly._tracing.dims import Dim, SymbolicDim, build, is_ours, tree_of
+from shape_poly._tracing.general_paths import has_general_path
+from shape_poly._tracing.numbers import real
+from shape_poly._tracing.numbers.functions import replacement_for
+from shape_poly._tracing.numbers.real import NumpySize, Real
+from shape_poly._tracing.patching import Original
 from shape_poly._tracing.scope import ExportScope
-
-Original: TypeAlias = Callable[..., Any]
 
 MAX_SPELLING = 4096  # characters in one size
 # JAX reasons about each `max` again when it loads a program: 0.15 s for three strided windows
 # that may not fit (a division and a `max` each), 30 s for four.
 MAX_CLAMP_NESTING = 7
-
-# Where Python hashes sizes to tell them apart, and not to look one up in what may be a cache.
-_COLLECTING = {"BUILD_SET", "SET_ADD", "SET_UPDATE", "BUILD_MAP", "MAP_ADD", "CONTAINS_OP"}
-_COLLECTORS = {"set", "frozenset", "add", "update", "dict", "fromkeys", "_count_elements"}
-
-
-def is_ours(value: object) -> bool:
-    """Whether `value` is a symbolic size of one of our exports. The hooks leave others to JAX."""
-    scope = value.scope if isinstance(value, SymbolicDim) else None
-    return isinstance(scope, ExportScope) and scope.facts is not None
 
 
 def operand(scope: ExportScope, value: Any) -> Tree | None:
@@ -92,7 +84,10 @@ def _as_number(value: Any) -> Any:
     return math.floor(value) if isinstance(value, numbers.Real) and value % 1 == 0 else value
 
 
-def order(relation: str, original: Original, dim: Any, other: Any) -> Any:
+def order(name: str, original: Original, dim: Any, other: Any) -> Any:
+    relation = real.COMPARISONS[name]
+    if type(other) is Real:
+        return real.apply(name, dim, other)
     if is_ours(dim):
         other = _as_number(other)
         if isinstance(other, numbers.Real) and not isinstance(other, int):  # JAX would truncate it.
@@ -100,7 +95,7 @@ def order(relation: str, original: Original, dim: Any, other: Any) -> Any:
                 return RELATIONS[relation](0, other)
             other = math.ceil(other) if relation in ("<", ">=") else math.floor(other)
         elif isinstance(other, np.ndarray | jax.Array):
-            return RELATIONS[relation](jnp.asarray(dim), other)
+            return real.apply(name, dim, other)
         asks_if_it_fits_int32 = type(other) is int and other == MAX_SIZE
         if asks_if_it_fits_int32 and frames.caller().f_code.co_name == "_searchsorted_sort_impl":
             return RELATIONS[relation](0, other)  # A program refuses larger sizes when called.
@@ -112,8 +107,9 @@ def equal(original: Original, dim: Any, other: Any) -> Any:
     if type(other) not in (int, SymbolicDim) and is_ours(dim):
         # JAX would call a size unequal to any float and any array.
         other = _as_number(other)
-        if isinstance(other, np.ndarray | jax.Array) and _is_asked_by_user(dim.scope):
-            return jnp.asarray(dim) == other
+        is_array = isinstance(other, np.ndarray | jax.Array)
+        if type(other) is Real or (is_array and _is_for_the_user(dim.scope)):
+            return real.apply("eq", dim, other)
     trees = _operands(dim, other)
     if not trees:
         return original(dim, other)
@@ -134,8 +130,8 @@ def truth(_: None, dim: Any) -> bool:
     return not (trees and _is_equal(dim.scope, *trees))
 
 
-def _is_asked_by_user(scope: ExportScope) -> bool:
-    return scope.is_tracing and frames.needs_exact_equality(frames.asker())
+def _is_for_the_user(scope: ExportScope) -> bool:
+    return scope.is_tracing and frames.is_users(frames.consumer())
 
 
 def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
@@ -149,74 +145,95 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
         return True
     if not scope.is_tracing:
         return False
-    frame = frames.asker()
-    is_lookup = scope.last_hashed == (caller.f_code, caller.f_lasti)
-    if not frames.needs_exact_equality(frame):
-        return scope.doubt(claim, frame, is_lookup)
-    collects = frames.operation(caller) in _COLLECTING or frames.callee(caller) in _COLLECTORS
-    # A cache, such as that of a jitted function with a size as a static argument, may miss.
-    return False if is_lookup and not collects else scope.ask(claim)
+    frame = frames.consumer()
+    if frames.is_users(frame):
+        return not frames.is_cache_lookup() and scope.ask(claim)  # A cache may miss.
+    is_lookup = scope.last_hashed == frames.site_of(caller)
+    if is_lookup or has_general_path(frame) or frames.is_cache_lookup():
+        return scope.assume_false(claim, frame, is_lookup)
+    return scope.ask(claim)
 
 
 def hash_of(original: Original, dim: Any) -> int:
-    """One hash for all sizes of a scope: any two may prove equal later, so `==` must be asked."""
     if not isinstance(dim.scope, ExportScope):
         return original(dim)
-    if is_ours(dim) and dim.scope.is_tracing:
-        caller = frames.caller()
-        dim.scope.last_hashed = (caller.f_code, caller.f_lasti)
-        if frames.operation(caller) == "CONTAINS_OP" and _is_asked_by_user(dim.scope):
-            return hash(int(dim))  # `h in {32, 64}` would otherwise never get to `==`.
-    return id(dim.scope)
+    return observed.hash_of(dim, lambda: hash(dim.scope.value_of(operand(dim.scope, dim))))
+
+
+def class_of(_: None, dim: Any) -> type:
+    return observed.class_of(dim, real.kind_of(dim), sys._getframe(2))
+
+
+def text_of(original: Original, dim: Any) -> str:
+    return observed.text_of(dim, sys._getframe(2)) or original(dim)
+
+
+def formatted(original: Original, dim: Any, specification: str) -> str:
+    if not is_ours(dim):
+        return original(dim, specification)
+    return observed.text_of(dim, sys._getframe(2)) or str(dim)
 
 
 def as_int(original: Original, dim: Any) -> int:
     tree = operand(dim.scope, dim) if is_ours(dim) else None
     if tree is None:
         return original(dim)
-    frame = frames.asker()
-    if frame and not frames.needs_exact_equality(frame):
+    frame = frames.consumer()
+    if frame and not frames.is_users(frame):
         if frame.f_code.co_qualname == "SearchSorted.__init__":
             return MAX_SIZE  # It only checks that the size fits the result's dtype.
-        if frames.is_in_try(frame):
+        if bytecode.is_in_try(frame):
             return original(dim)
+    observed.note_conversion(dim.scope)
     return dim.scope.value_of(tree)
 
 
+class _NoIndexError(TypeError, AttributeError):
+    """By either error, JAX and other libraries tell a symbolic size from an integer."""
+
+
 def index_method(_: None, dim: Any) -> Callable[[], int]:
-    """`__index__`, hidden from `hasattr`, by which libraries tell symbolic sizes from integers."""
-    if frames.callee(frames.caller()) in ("hasattr", "getattr"):
-        raise AttributeError("__index__")
-    return functools.partial(_as_index, dim)
+    frame = frames.consumer() if is_ours(dim) and dim.scope.is_tracing else None
+    if frame and (frames.is_users(frame) or not frames.tests_for_integer(frame)):
+        return dim.__int__
+    raise _NoIndexError(f"'{SymbolicDim.__name__}' object cannot be interpreted as an integer")
 
 
-def _as_index(dim: Any) -> int:
-    is_wanted = is_ours(dim) and _is_asked_by_user(dim.scope)
-    if is_wanted and not frames.catches(frames.caller(), "TypeError"):
-        return int(dim)
-    raise TypeError(f"'{SymbolicDim.__name__}' object cannot be interpreted as an integer")
+def concrete_value(original: Original, force: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """`concrete_or_error(int, n)` lets a symbolic size pass, as `int(n)` does."""
+    force = (real.is_symbolic(value) and replacement_for(force)) or force
+    return original(force, value, *args, **kwargs)
 
 
-def repeat(original: Original, dim: Any, other: Any) -> Any:
-    is_sequence = is_ours(dim) and isinstance(other, list | tuple | str)
-    return other * int(dim) if is_sequence else original(dim, other)
+def arithmetic(
+    name: str, is_reflected: bool, of_sizes: Original | None, original: Original, *args: Any
+) -> Any:
+    """A binary operator. `of_sizes` takes over from JAX's where the result is a plain size."""
+    dim, other = args[:2]
+    if is_ours(dim) and len(args) == 2:
+        if isinstance(other, list | tuple | str) and name == "mul":
+            return other * int(dim)
+        gives_size = name not in ("truediv", "pow") or (
+            name == "pow" and not is_reflected and isinstance(other, int) and other >= 0
+        )
+        is_plain = type(other) in (int, bool, SymbolicDim) or isinstance(other, jax.core.Tracer)
+        is_index = hasattr(type(other), "__index__") and type(other) is not Real
+        if not (gives_size and (is_plain or (is_index and not _is_for_the_user(dim.scope)))):
+            return real.apply(name, *(args[::-1] if is_reflected else args))
+    return of_sizes(original, *args) if of_sizes else original(*args)
 
 
-def power(original: Original, dim: Any, exponent: Any, modulo: Any = None) -> Any:
-    is_whole = isinstance(exponent, numbers.Integral) and int(exponent) >= 0
-    if is_ours(dim) and isinstance(exponent, numbers.Real) and not is_whole and modulo is None:
-        return (dim * 1.0) ** float(exponent)
-    return original(dim, int(exponent) if is_ours(exponent) else exponent, modulo)
+def whole(_: None, dim: Any, digits: int | None = None) -> Dim:
+    """`round`, `math.floor`, `math.ceil` and `math.trunc`."""
+    if not is_ours(dim):
+        raise TypeError(f"'{SymbolicDim.__name__}' object cannot be rounded")
+    return getattr(dim, "plain", dim) if (digits or 0) >= 0 else round(int(dim), digits)
 
 
-def exponential(original: Original, dim: Any, base: Any, modulo: Any = None) -> Any:
-    if isinstance(base, int) and abs(base) > 1 and (trees := _operands(dim, 0)):
-        if not dim.scope.ask((">=", *trees)):
-            return base ** int(dim)
-        largest = int(jnp.iinfo(jnp.result_type(int)).max)
-        limit = next(n for n in range(64) if abs(base) ** (n + 1) > largest)
-        dim.scope.limit(trees[0], limit)
-    return original(dim, base, modulo)
+def bit_length(_: None, dim: Any) -> Callable[[], int]:
+    if not is_ours(dim):
+        raise AttributeError("bit_length")
+    return lambda: math.ceil(Real(dim.scope, ("log2", tree_of(abs(dim) + 1))))
 
 
 def absolute(_: None, dim: Any) -> Dim:
@@ -241,6 +258,8 @@ def division(operation: str, original: Original, dim: Any, divisor: Any) -> Dim:
     scope, (a, b) = dim.scope, trees
     if b == 0 or not (isinstance(b, int) or _is_nonzero(scope, b)):
         raise ZeroDivisionError("integer division or modulo by zero")
+    if b == 1:
+        return 0 if operation == "mod" else dim
     try:
         # `reshape` divides by a product that includes its -1, but constraints speak of `a % b`.
         if not isinstance(b, int) and scope.proves(("<=", b, 0)):
@@ -257,9 +276,7 @@ def _is_nonzero(scope: ExportScope, divisor: Tree) -> bool:
     if not scope.is_tracing:
         return True
     reason = f"The divisor `{show(divisor)}` may be zero."
-    return scope.ask(
-        ("!=", divisor, 0), reason, "branch" if _is_asked_by_user(scope) else "divisor"
-    )
+    return scope.ask(("!=", divisor, 0), reason, "branch" if _is_for_the_user(scope) else "divisor")
 
 
 def div_mod(original: Original, dim: Any, divisor: Any) -> tuple[Dim, Dim]:
@@ -272,7 +289,7 @@ def clamp(operation: str, original: Original, dim: Any, other: Any) -> Dim:
         return original(dim, other)
     scope, (a, b) = dim.scope, trees
     relation = ">=" if operation == "max" else "<="
-    if _is_asked_by_user(scope):
+    if _is_for_the_user(scope):
         a = without_redundant_clamps(operation, a, b, scope.given(a, b))
     for winner, loser in [(a, b), (b, a)]:
         if scope.proves((relation, winner, loser)):
@@ -321,9 +338,19 @@ class WholeShape(tuple):
 
 def shape_of_tracer(original: Original, tracer: Any) -> tuple:
     sizes = original(tracer)
-    if SymbolicDim in map(type, sizes) and frames.is_users_comparison(frames.caller()):
-        return WholeShape(sizes) if any(map(is_ours, sizes)) else sizes
-    return sizes
+    kinds = {*map(type, sizes)}
+    if NumpySize in kinds:
+        sizes = tuple(getattr(size, "plain", size) for size in sizes)
+    elif SymbolicDim not in kinds:
+        return sizes
+    scope = next((size.scope for size in sizes if is_ours(size)), None)
+    if scope is None or not scope.is_tracing:
+        return sizes
+    observed.note_shape(scope, frame := frames.caller())
+    compares = frames.is_users(frame) and frame.f_lineno in bytecode.lines_that_compare(
+        frame.f_code
+    )
+    return WholeShape(sizes) if compares else sizes
 
 
 def equal_types(original: Original, aval: Any, other: Any) -> Any:
@@ -334,7 +361,7 @@ def equal_types(original: Original, aval: Any, other: Any) -> Any:
                 if frames.is_cache_lookup():
                     return False  # The entry may be of a static size, or of an earlier trace.
                 return _all_but_shape(aval) == _all_but_shape(other) and (
-                    (WholeShape(aval.shape) if _is_asked_by_user(dim.scope) else aval.shape)
+                    (WholeShape(aval.shape) if _is_for_the_user(dim.scope) else aval.shape)
                     == other.shape
                 )
     return original(aval, other)

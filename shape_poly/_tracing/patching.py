@@ -1,12 +1,15 @@
 """Puts a wrapper in the place of a part of JAX."""
 
 import functools
+import gc
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from shape_poly._tracing.dims import Dim, UnsupportedJaxError
+
+Original: TypeAlias = Callable[..., Any]
 
 
 class Hook(NamedTuple):
@@ -18,6 +21,7 @@ class Hook(NamedTuple):
         wrapper: Takes JAX's own part, then that part's arguments.
         reason: What JAX would do without it.
         probe: Given two sizes, uses the part as a user would, and tells whether the wrapper acted.
+            None if JAX would raise an error of its own, or if each export checks it.
         default: Used in place of JAX's part if JAX has none. Without it, that is an error.
     """
 
@@ -25,7 +29,7 @@ class Hook(NamedTuple):
     name: Any
     wrapper: Callable[..., Any]
     reason: str
-    probe: Callable[[Dim, Dim], Any]
+    probe: Callable[[Dim, Dim], Any] | None = None
     default: Any = ...
 
     def original(self) -> Any:
@@ -43,11 +47,16 @@ class Hook(NamedTuple):
 
         if inspect.isfunction(inner):
             functools.update_wrapper(replacement, inner)
+        self._assign(property(replacement) if isinstance(original, property) else replacement)
+
+    def _assign(self, part: Any) -> None:
         if isinstance(self.owner, dict):
-            self.owner[self.name] = replacement
+            self.owner[self.name] = part
+        elif self.name == "__class__":  # `setattr` would change the class of the class.
+            gc.get_referents(vars(self.owner))[0][self.name] = part
+            self.owner.__doc__ = self.owner.__doc__  # This clears Python's cache of attributes.
         else:
-            is_property = isinstance(original, property)
-            setattr(self.owner, self.name, property(replacement) if is_property else replacement)
+            setattr(self.owner, self.name, part)
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """The scope of one trace, which answers each open question about sizes as one set of sizes does."""
 
+import contextvars
+import dataclasses
 import threading
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
@@ -22,12 +24,13 @@ from shape_poly._algebra.expression import (
     show,
     subtrees,
     variables,
+    without_floats,
 )
 from shape_poly._proof.prove import proves
 from shape_poly._proof.simplify import simplest
-from shape_poly._tracing import frames
+from shape_poly._tracing import bytecode, frames
+from shape_poly._tracing.calls import MAX_SITE_DEPTH, Calls, Stack
 from shape_poly._tracing.dims import constraints_of
-from shape_poly._tracing.doubts import MAX_SITE_DEPTH, Doubts, Site
 from shape_poly._tracing.frames import Line
 
 # Why a condition was recorded:
@@ -48,47 +51,78 @@ class Condition(NamedTuple):
     callee: str | None = None  # the builtin or NumPy function that asked
 
 
+@dataclasses.dataclass
+class Lessons:
+    """What earlier traces of a function have shown about its code.
+
+    Attributes:
+        must_be_equal: Places at which JAX can only raise when it is told "not equal".
+        without_fallback: Functions that catch an inconclusive comparison only to raise again.
+        namespaces: The globals in which builtins such as `len` are shadowed, by `id`.
+        hash_by_value: Instructions that hash a size for a table which may hold plain numbers.
+        admits_symbolic: Whether a type test is told that a size is no int.
+    """
+
+    must_be_equal: set[Stack] = dataclasses.field(default_factory=set)
+    without_fallback: set[CodeType] = dataclasses.field(default_factory=set)
+    namespaces: dict[int, frames.Namespace] = dataclasses.field(default_factory=dict)
+    hash_by_value: set[frames.Site] = dataclasses.field(default_factory=set)
+    saw_type_test: bool = False
+    admits_symbolic: bool = False
+
+    def shadow(self, namespace: frames.Namespace) -> bool:
+        """Whether it is new."""
+        is_new = id(namespace) not in self.namespaces
+        self.namespaces[id(namespace)] = namespace
+        return is_new
+
+    def count(self) -> int:
+        """It grows whenever a trace learns something that makes it void."""
+        return len(self.without_fallback) + len(self.namespaces) + len(self.hash_by_value)
+
+
 class ExportScope(SymbolicScope):
     """A scope whose dimensions are compared by proof, once `follow` has been called.
 
     Attributes:
-        facts: The constraints, and each condition from the moment that it is recorded.
+        facts: The constraints, and each condition on integers from the moment that it is recorded.
         is_tracing: Whether open questions become conditions. Afterwards they stay open.
         limits: The largest value that the program can hold, for each size that it computes.
         failure: An error of ours, kept in case the user's code catches it.
+        unfollowed: Why the trace may have left the path that concrete sizes take, and where.
+        hashed: The user's frames that hashed a size, each with its instruction.
+        formatted: The user's functions that turned a size into text.
     """
 
     facts: Claims | None = None  # A constraint must not simplify itself while JAX parses it.
     is_tracing = False
 
     def follow(
-        self,
-        sizes: Sizes,
-        conditions: Sequence[Condition] = (),
-        must_be_equal: Set[Site] = frozenset(),
-        reraisers: Collection[CodeType] = (),
+        self, sizes: Sizes, conditions: Sequence[Condition] = (), lessons: Lessons | None = None
     ) -> None:
-        """Starts a trace.
-
-        Args:
-            sizes: The concrete sizes that answer each open question.
-            conditions: Those that are known before the trace.
-            must_be_equal: Places at which JAX can only raise when it is told "not equal".
-            reraisers: Functions that catch an inconclusive comparison only to raise again.
-        """
-        self.facts = (*constraints_of(self), *(condition.claim for condition in conditions))
-        self.sizes, self.conditions = sizes, list(conditions)
+        """Starts a trace in which `sizes` answer each open question, and `conditions` are known."""
+        claims = tuple(condition.claim for condition in conditions)
+        self.facts = (*constraints_of(self), *without_floats(claims))
+        self.sizes, self.conditions, self.lessons = sizes, list(conditions), lessons or Lessons()
         self.is_tracing = True
-        self.doubts = Doubts()
+        self.calls = Calls()
         self.trees: dict[int, tuple[Any, Tree | None]] = {}  # by `id`: printing a size is slow
         self.limits: dict[Tree, int] = {}
         self.checked: set[Claim] = set()
         self.checks_emitted, self.is_checking, self.bypassed_lowering = 0, False, False
         self.failure: Exception | None = None
+        self.unfollowed: tuple[str, tuple[Line, ...]] | None = None
         self.told_inconclusive: CodeType | None = None
-        self.last_hashed: tuple[CodeType, int] | None = None
-        self._must_be_equal, self._reraisers = must_be_equal, reraisers
+        self.last_hashed: frames.Site | None = None
+        self.hashed: list[tuple[FrameType, int]] = []
+        self.formatted: dict[CodeType, Line] = {}
+        self.digits: Iterator[str] = iter(())
         self._lock = threading.RLock()
+
+    def stop(self) -> None:
+        """Ends a trace, and lets go of its frames."""
+        self.is_tracing = False
+        self.calls, self.trees, self.hashed = Calls(), {}, []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExportScope":
         return self  # Conditions recorded on a copy would be lost.
@@ -136,16 +170,29 @@ class ExportScope(SymbolicScope):
                 self._record(claim, reason, "integer")
             return value
 
-    def doubt(self, claim: Claim, frame: FrameType | None, is_lookup: bool = False) -> bool:
+    def ask_of_floats(self, claim: Claim) -> bool:
+        """The truth of a comparison of formulas, of which nothing can be proved."""
+        with self._lock:
+            answer = claim if (truth := holds(claim, self.sizes)) else opposite(claim)
+            if all(answer != condition.claim for condition in self.conditions):
+                reason = "The outcome depends on how a float that is computed from sizes rounds."
+                self._raise_if_expected(claim, reason)
+                self._record(answer, reason, "branch")
+            return truth
+
+    def assume_false(self, claim: Claim, frame: FrameType | None, is_lookup: bool = False) -> bool:
         """The answer for code that takes a general path when told that `claim` is not known."""
         if not self.is_tracing:
             return False
-        doubt = self.doubts.note(claim, len(self.conditions), frame, is_lookup)
-        places = (doubt.site[:n] for n in range(1, MAX_SITE_DEPTH + 1))
+        assumed = self.calls.assume(claim, len(self.conditions), frame, is_lookup)
+        places = (assumed.site[:n] for n in range(1, MAX_SITE_DEPTH + 1))
         # At the same place, `broadcast_to` also asks whether a size is 1, and goes on if not.
-        if not doubt.asks_0_or_1 and not self._must_be_equal.isdisjoint(places):
+        if not assumed.asks_0_or_1 and not self.lessons.must_be_equal.isdisjoint(places):
             return self.ask(claim, f"Shapes must fit here, which needs `{show(claim)}`.")
         return False
+
+    def note_unfollowed(self, reason: str) -> None:
+        self.unfollowed = self.unfollowed or (reason, frames.current_lines())
 
     def limit(self, size: Tree, largest: int) -> None:
         self.limits[size] = min(largest, self.limits.get(size, largest))
@@ -154,19 +201,21 @@ class ExportScope(SymbolicScope):
         self.failure = TooComplexError(reason)
         raise self.failure
 
-    def add(self, condition: Condition) -> None:
-        self.conditions.append(condition)
-        self.facts = (*(self.facts or ()), condition.claim)
-
     def _record(self, claim: Claim, reason: str, kind: Kind) -> None:
-        self.add(
-            Condition(claim, reason, frames.current_lines(), kind, frames.callee(frames.caller()))
-        )
+        callee = getattr(bytecode.callee(frames.caller()), "__name__", None)
+        self.conditions.append(Condition(claim, reason, frames.current_lines(), kind, callee))
+        self.facts = (*(self.facts or ()), *without_floats((claim,)))
 
     def _raise_if_expected(self, claim: Claim, reason: str) -> None:
         if not self.is_tracing or not self.sizes.keys() >= {*variables(claim)}:
             raise InconclusiveDimensionOperation(reason)
         frame = frames.expects_inconclusive()
-        if frame and frame.f_code not in self._reraisers:
+        if frame and frame.f_code not in self.lessons.without_fallback:
             self.told_inconclusive = frame.f_code
+            if frames.is_users(frame):
+                self.note_unfollowed("It has a fallback for symbolic sizes")
             raise InconclusiveDimensionOperation(reason)
+
+
+# The scope that this thread is tracing in.
+RUNNING: contextvars.ContextVar[ExportScope | None] = contextvars.ContextVar("scope", default=None)

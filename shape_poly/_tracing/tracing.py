@@ -12,11 +12,10 @@ from jax.export import Exported
 
 from shape_poly._algebra.overflow import without_positive_offsets
 from shape_poly._proof.clamps import without_settled_clamps
-from shape_poly._tracing.dims import UnsupportedJaxError, build, tree_of
-from shape_poly._tracing.doubts import Doubts
-from shape_poly._tracing.operators import is_ours
+from shape_poly._tracing.dims import UnsupportedJaxError, build, is_ours, tree_of
+from shape_poly._tracing.numbers.shadows import shadowing
 from shape_poly._tracing.patching import module_beside
-from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.scope import RUNNING, ExportScope
 
 Result = TypeVar("Result")
 
@@ -24,10 +23,16 @@ Result = TypeVar("Result")
 def run(scope: ExportScope, step: Callable[..., Result], *args: Any) -> Result:
     """Calls `step`, which traces or lowers. Errors report only the frames below this call."""
     config = module_beside(jax.typeof, "config")
-    emitted = scope.checks_emitted
-    # The doubts hold frames, and so tracers. An unfiltered error shows which function raised it.
-    with jax.check_tracer_leaks(False), config.traceback_filtering("off"):
-        result = step(*args)
+    emitted, outer = scope.checks_emitted, RUNNING.set(scope)
+    try:
+        with (
+            jax.check_tracer_leaks(False),  # The scope holds frames, and so tracers.
+            config.traceback_filtering("off"),  # The error has to show which function raised it.
+            shadowing([*scope.lessons.namespaces.values()]),
+        ):
+            result = step(*args)
+    finally:
+        RUNNING.reset(outer)
     if scope.failure:
         raise scope.failure
     if isinstance(result, Exported):
@@ -75,12 +80,12 @@ def _finish(scope: ExportScope, exported: Exported, derivatives: list[Exported])
         try:
             derivative = run(scope, exported.vjp)
             reasons = [c.reason for c in scope.conditions[known:] if c.kind != "divisor"]
-            if not reasons and any(scope.doubts.behind_errors()):
+            if not reasons and any(scope.calls.behind_errors()):
                 reasons = ["It catches an error that depends on the sizes."]
         except Exception as error:
             return error  # Kept, since JAX's caches would hide the cause from a second try.
         finally:
-            stop(scope)
+            scope.stop()
         if reasons:
             return InconclusiveDimensionOperation(
                 f"Cannot export the gradient for every size. {reasons[0]} Pass `vjp_order` to "
@@ -106,9 +111,3 @@ def _finish(scope: ExportScope, exported: Exported, derivatives: list[Exported])
     return dataclasses.replace(
         exported, out_avals=tuple(map(respell, exported.out_avals)), _get_vjp=get_vjp
     )
-
-
-def stop(scope: ExportScope) -> None:
-    """Ends a trace, and lets go of its frames."""
-    scope.is_tracing = False
-    scope.doubts, scope.trees = Doubts(), {}

@@ -10,8 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params, primitives
 from jax.interpreters import partial_eval
 
-from shape_poly._tracing.operators import Original
-from shape_poly._tracing.patching import module_beside
+from shape_poly._tracing.patching import Original, module_beside
 
 _IS_HOISTING = contextvars.ContextVar("is_hoisting", default=False)
 

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+import shape_poly
 from jaxdist import resize
+from jaxdist._resize import picking
 from jaxdist._resize.coordinates import LONGEST_AXIS, half_pixel
 from tests.resize.record_resize import noise
 from tests.resize.resize_libraries import Options
@@ -101,8 +103,53 @@ def test_a_symbolic_size_is_rounded_as_a_concrete_one(scale, convention, rounded
 
 @pytest.mark.once
 def test_refuses_a_factor_that_a_symbolic_size_cannot_take():
-    with pytest.raises(ValueError, match="ratio of small integers"):
-        export(partial(resize, scale=1.00001), "n")
+    for scale in (1.00001, 0.29):
+        with pytest.raises(ValueError, match="cannot round its product"):
+            export(partial(resize, scale=scale), "n")
+    program = shape_poly.export_program(partial(resize, scale=0.29), "n")(np.ones(9, np.float32))
+    assert [program(np.ones(n, np.float32)).size for n in (100, 200, 300)] == [28, 57, 87]
+
+
+PICKS = [
+    *((c, "nearest") for c in ("pillow", "torch", "opencv", "tensorflow")),
+    ("pillow", "area"),
+    ("opencv", "area"),
+    ("tensorflow", "cubic"),
+]
+
+
+@pytest.mark.parametrize(("convention", "method"), PICKS)
+def test_a_tie_goes_as_at_concrete_sizes(convention, method):
+    concrete = partial(resize, shape=(224,), method=method, convention=convention)
+    exported, masked = export(concrete, "n").call, jax.jit(shape_poly.masked(concrete, "n"))
+    signal = noise((640,))[:, 0]
+    for n in (640, 96, 608):
+        assert_allclose(exported(signal[:n]), concrete(signal[:n]), atol=1e-6)
+        assert_allclose(masked(signal, n=n), concrete(signal[:n]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "picker",
+    [picking.pillow_centre, picking.opencv_corner, picking.centre_in_float32, picking.pillow_box],
+)
+def test_a_program_rounds_each_position_as_numpy_does(picker, x64):
+    outputs = np.arange(700.0)
+    traced = jax.jit(lambda outputs, *sizes: picker(outputs, picking.Sizes(*sizes, None)))
+    for sizes in np.float64(np.random.default_rng(0).integers(1, [3000, 700], (300, 2))):
+        expected = picker(outputs, picking.Sizes(*sizes, None))
+        assert_array_equal(traced(outputs, *sizes), expected)
+
+
+@pytest.mark.parametrize("method", ["linear", "lanczos3"])
+def test_pillows_bytes_at_symbolic_sizes(method):
+    concrete = partial(resize, shape=(224, 300), method=method, convention="pillow", dtype=np.uint8)
+    image = np.uint8(256 * noise((640, 300))[..., 0])
+    kind = {"linear": Image.Resampling.BILINEAR, "lanczos3": Image.Resampling.LANCZOS}[method]
+    masked = jax.jit(shape_poly.masked(concrete, "n, 300"))
+    for n in (640, 333, 97):
+        expected = np.asarray(Image.fromarray(image[:n]).resize((300, 224), kind))
+        assert_array_equal(export(concrete, "n, 300", dtype=np.uint8).call(image[:n]), expected)
+        assert_array_equal(masked(image, n=n), expected)
 
 
 def test_one_export_takes_pillows_order_of_axes():

@@ -119,25 +119,22 @@ def test_equalities_that_jax_needs_are_merged():
 
 def test_sizes_that_cannot_be_exported_are_given_up_with_a_warning():
     def fn(x):
-        return jnp.fft.fft(x).real if x.shape[0] > 8 else x
+        return jnp.stack(jnp.unstack(x)) if x.shape[0] > 8 else x
 
-    with pytest.warns(UserWarning, match=r"Where n >= 9: `jax.numpy.fft.fft`.*test_cases.py"):
+    with pytest.warns(UserWarning, match=r"Where n >= 9: `jax.numpy.unstack`.*test_cases.py"):
         program = export_program(fn, "n")(normal(4))
     assert conditions(program) == [("n <= 8",)]
-    with pytest.raises(shape_poly.InconclusiveDimensionOperation, match="fft"):
+    with pytest.raises(shape_poly.InconclusiveDimensionOperation, match="unstack"):
         export_program(fn, "n")(normal(9))
 
 
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: x / len(x),
-        lambda x: x * int(x.shape[0]),
         lambda x: sum(x[i] * i for i in range(x.shape[0])),
         lambda x: jnp.stack(list(x)),
         lambda x: x + np.arange(9, dtype=np.float32)[: x.shape[0], None],
-        lambda x: x / math.sqrt(x.shape[0]),
-        lambda x: x[: int(x.shape[0] * 0.7)],
+        lambda x: x / math.factorial(x.shape[0]),
         lambda x: x * {1: 2.0, 2: 3.0, 4: 5.0}[x.shape[0]] if x.shape[0] != 3 else x,
         lambda x: x if x.shape[0] in {2, 3} else -x,
     ],

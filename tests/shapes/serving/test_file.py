@@ -126,7 +126,7 @@ def test_an_adam_step_on_an_nnx_state_is_resumed_from_a_file(tmp_path):
     program.save(tmp_path / "step")
     loaded = load(tmp_path / "step")
     plain = loaded(loaded(start, normal(4, 3)), normal(4, 3))
-    assert set(plain[1][0]) == {"count", "mu", "nu"}
+    assert plain[1][0]._fields == ("count", "mu", "nu")
     assert type(plain[0]) is dict
     assert_close(loaded(plain, normal(1, 3)), expected)
     assert jax.tree.structure(program(plain, normal(1, 3))) == jax.tree.structure(expected)
@@ -147,7 +147,7 @@ def test_a_nodes_children_keep_their_names_in_any_order(tmp_path):
     loaded = load(tmp_path / "file")
     for given in [pair(5.0, 2.0), {"a": 2.0, "z": 5.0}] * 2:
         result = loaded(given, {(1, "x"): 7})
-        assert result == ({"z": 3, "a": 7}, {"z": 5, "a": 2}, {2: (), 10: 5})
+        assert result == ((3, 7), {"z": 5, "a": 2}, {2: (), 10: 5})
 
 
 @struct.dataclass

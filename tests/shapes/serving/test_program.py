@@ -50,7 +50,7 @@ def changed(**changes):
             r"`args\[0\]` must be a dict with the keys \['image', 'label'\], got an",
         ),
         (changed(extra=1), r"got a dict with the keys \['extra', 'image', 'label'\]"),
-        (changed(label=None), r"`args\[0\]\['label'\]` must be an array, got None"),
+        (changed(label=None), r"\['label'\]`.* must be an array.*, got None"),
         (changed(label="cat"), r"argument 0 \(`batch\['label'\]`\).*int32\[b\], got 'cat'"),
         (changed(label=[[1], [2, 3]]), r"int32\[b\], got \[\[1\], \[2, 3\]\]"),
         (changed(label=functools.reduce(lambda x, _: [x], range(600), 1)), "must be an array"),
@@ -184,9 +184,8 @@ def test_the_least_recently_used_size_is_freed(monkeypatch):
     backend = jax.devices()[0].client
     gc.collect()
     before = len(backend.live_executables())
-    with compilations() as events:
-        for n in (1, 2, 1, 3, 1, 2, 4, 5):
-            program(normal(n))
+    with compilations() as events, pytest.warns(UserWarning, match="drops the compiled code"):
+        list(map(program, map(normal, (1, 2, 1, 3, 1, 2, 4, 5))))
     assert len(events) == 6
     gc.collect()
     assert len(backend.live_executables()) <= before + 2

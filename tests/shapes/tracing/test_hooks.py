@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import shape_poly
-from shape_poly._tracing import hooks, probes
+from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import SymbolicDim
 from tests.shapes.support import normal
 
@@ -29,11 +29,9 @@ def test_a_hook_that_does_nothing_is_noticed(index):
     wrapper = cell.cell_contents
     cell.cell_contents = lambda original, *args, **kwargs: (original or bool)(*args, **kwargs)
     try:
-        if hook.probe is probes.lowering:
+        if hook.probe is None:
             with pytest.raises(RuntimeError, match="has changed how an exported program"):
                 shape_poly.export(lambda x: jnp.tile(x, 2), "n")(normal(2))
-        elif isinstance(hook.probe, probes.Calls):
-            assert not probes.Calls(hook.probe.function, "renamed")(1, 1)
         else:
             with pytest.raises(RuntimeError, match=f"JAX {jax.__version__}, which has changed"):
                 hooks.try_hooks([hook])
@@ -86,3 +84,24 @@ else:
 @pytest.mark.parametrize("jax_is", ["changed", "as it was"])
 def test_the_first_export_tries_the_hooks_without_the_solver(jax_is):
     subprocess.run([sys.executable, "-c", FIRST_EXPORT, jax_is], check=True)
+
+
+WITHOUT_ONE_FUNCTION = """
+import sys
+import jax.numpy as jnp, numpy as np, shape_poly
+
+search = sys.modules["jax._src.numpy.hijax"]
+moved = search.__dict__.pop("_searchsorted_scan_impl")
+shape_poly.export(jnp.sin, "n")(np.ones(2))
+search._searchsorted_scan_impl = moved  # under a name that shape_poly did not find
+shape_poly.export(lambda x: jnp.pad(x, 3, "wrap"), "n")(np.ones(2))
+try:
+    shape_poly.export(lambda x: jnp.searchsorted(x, 1.0), "n")(np.ones(2))
+except shape_poly.InconclusiveDimensionOperation as error:
+    print(error)
+"""
+
+
+def test_a_function_that_jax_has_moved_costs_that_function_alone():
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_ONE_FUNCTION], text=True)
+    assert "searchsorted" in printed

@@ -12,11 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from shape_poly._algebra.expression import evaluate
-from shape_poly._tracing.dims import Dim, scope_of, tree_of
-from shape_poly._tracing.operators import Original, is_ours
-from shape_poly._tracing.patching import module_beside
+from shape_poly._tracing.dims import Dim, as_shape, is_ours, scope_of, tree_of
+from shape_poly._tracing.numbers.real import is_symbolic
+from shape_poly._tracing.patching import Original, module_beside
+from shape_poly._tracing.scope import RUNNING
 
 
 def _any_ours(*groups: Iterable[Any]) -> bool:
@@ -79,6 +81,54 @@ def einsum_path(original: Original, *operands: Any, **options: Any) -> Any:
     real = {id(a): b for a, b in zip(stand_ins, operands, strict=True)}
     ordered, contractions = original(*stand_ins, **options)
     return [real[id(operand)] for operand in ordered], contractions
+
+
+def arange(
+    original: Original, start: Any, stop: Any = None, step: Any = None, **options: Any
+) -> Any:
+    given = [bound for bound in (start, stop, step) if bound is not None]
+    if not any(map(is_symbolic, given)) or jnp.issubdtype(jnp.result_type(*given), jnp.integer):
+        return original(start, stop, step, **options)
+    start, stop = (0, start) if stop is None else (start, stop)
+    step, dtype = (
+        1 if step is None else step,
+        np.dtype(jnp.result_type(options.get("dtype") or float)),
+    )
+    wide = jnp.promote_types(dtype, np.float32) if jnp.issubdtype(dtype, jnp.floating) else dtype
+    index = lax.iota(wide, jax.core.max_dim(math.ceil((stop - start) / step), 0))
+    return (jnp.asarray(start).astype(wide) + jnp.asarray(step).astype(wide) * index).astype(dtype)
+
+
+def constant(original: Original, example: Any, value: Any) -> Any:
+    if not is_symbolic(value):
+        return original(example, value)
+    return lax.full_like(example, jnp.asarray(value), shape=())
+
+
+def composite(original: Original, *operands: Any, **params: Any) -> Any:
+    return (
+        jaxpr_as_fun(params["jaxpr"])(*operands) if RUNNING.get() else original(*operands, **params)
+    )
+
+
+def lower_scan(original: Original, *args: Any, **params: Any) -> Any:
+    return original(*args, **params | ({"unroll": 1} if is_ours(params["length"]) else {}))
+
+
+def shuffle(original: Original, key: Any, x: Any, axis: int) -> Any:
+    if not is_ours(x.size):
+        return original(key, x, axis)
+    # As in JAX, each round of sorting adds 32 bits, until there are as many as size ** 3 needs.
+    for limit in (1, 1625, 2_642_245):
+        if x.size > limit:
+            key, own = jax.random.split(key)
+            x = lax.sort_key_val(jax.random.bits(own, x.shape, np.uint32), x, axis)[1]
+    return x
+
+
+def sizes_as_tuple(original: Original, shape: Any) -> Any:
+    sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
+    return as_shape(sizes) if _any_ours(sizes) else original(shape)
 
 
 def index_tuple(original: Original, index: Any) -> Any:

@@ -1,0 +1,225 @@
+"""Python's and NumPy's functions of numbers, in versions that take symbolic ones too."""
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from shape_poly._algebra.expression import MATH_FUNCTIONS
+from shape_poly._tracing import bytecode, frames, observed
+from shape_poly._tracing.dims import is_ours
+from shape_poly._tracing.numbers import guards
+from shape_poly._tracing.numbers.real import (
+    LARGEST,
+    NumpyArray,
+    NumpySize,
+    Real,
+    as_kind,
+    is_symbolic,
+    kind_of,
+    operand,
+)
+
+Function = Callable[..., Any]
+
+
+def _holds_symbolic(value: Any) -> bool:
+    is_nested = isinstance(value, list | tuple)
+    return any(map(_holds_symbolic, value)) if is_nested else is_symbolic(value)
+
+
+def _or_else(original: Function, symbolic: Function) -> Function:
+    """`symbolic` where there is a symbolic number among the arguments, unless it declines."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        result = symbolic(*args, **kwargs) if _holds_symbolic(args) else NotImplemented
+        return original(*args, **kwargs) if result is NotImplemented else result
+
+    return function
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer) and is_ours(size := next(iter(np.shape(value)), None)):
+        return size
+    return observed.length_of(value) if isinstance(value, set | frozenset | dict) else len(value)
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and is_symbolic(args[0]):
+        return observed.class_for_the_user(args[0], kind_of(args[0]))
+    if len(args) == 3:  # A class takes its module from the frame that makes it.
+        args = (*args[:2], {"__module__": frames.module_of(frames.caller()), **args[2]})
+    return type(*args, **kwargs)
+
+
+def _map(function: Any, *iterables: Any, **options: Any) -> Any:
+    return map(replacement_for(function) or function, *iterables, **options)
+
+
+def _index(value: Any) -> Any:
+    """JAX tells a symbolic size from an integer by the error that this raises."""
+    frame = frames.consumer()
+    is_test = frame is not None and not frames.is_users(frame) and bytecode.is_in_try(frame)
+    makes_shape = frame is not None and frame.f_code.co_name == "_canonicalize_dimension"
+    if type(value) is NumpySize and (makes_shape or not is_test):
+        return value.plain
+    if type(value) is Real and issubclass(value.kind, int | np.integer):
+        return math.floor(value)
+    return value if is_ours(value) and not is_test else NotImplemented
+
+
+def _math_function(name: str, x: Any, base: Any = None) -> Any:
+    if base is not None:
+        return _LOG(x) / _LOG(base)
+    result = _numpy_function(name, x).item()
+    formula = result.formula
+    if name.startswith(("sqrt", "log")):
+        relation, bound = {"sqrt": (">=", 0), "log1p": (">", -1)}.get(name, (">", 0))
+        if not guards.compare(x.scope, relation, formula[1], bound, "divisor"):
+            raise ValueError("math domain error")
+    if name == "exp" and not guards.compare(x.scope, "<", formula, LARGEST, "divisor"):
+        raise OverflowError("math range error")
+    return result
+
+
+def _numpy_function(name: str, x: Any) -> Any:
+    if not is_symbolic(x):
+        return NotImplemented
+    return Real(x.scope, (name, operand(x).formula), np.float64)  # type: ignore[union-attr]
+
+
+def _as_numpy(x: Any) -> Any:
+    """A scalar as NumPy reads it."""
+    if not is_symbolic(x):
+        return np.asarray(x)[()]
+    kinds = {int: np.int64, float: np.float64}
+    kind = kinds.get(kind_of(x), kind_of(x))
+    return Real(x.scope, x.formula, kind) if type(x) is Real else as_kind(x, kind)
+
+
+def _numpy_operator(function: Function, *operands: Any, **options: Any) -> Any:
+    if options or any(isinstance(x, list | tuple) for x in operands):
+        return NotImplemented
+    # A Python number takes the type of a NumPy one, and two of them give NumPy's default.
+    is_typed = any(isinstance(x, np.generic | np.ndarray | NumpySize) for x in operands)
+    return function(*(operands if is_typed else map(_as_numpy, operands)))
+
+
+def _numpy_rounding(name: str, x: Any, decimals: int = 0) -> Any:
+    if decimals or not is_symbolic(x):
+        return NotImplemented
+    if type(x) is not Real:
+        return as_kind(x, type(getattr(np, name)(kind_of(x)(1))))
+    name = ("ceil" if x < 0 else "floor") if name in ("trunc", "fix") else name
+    return _numpy_function("round" if name in ("rint", "around") else name, x)
+
+
+def _extremum(of_sizes: Function, of_numbers: Function, a: Any, b: Any) -> Any:
+    if any(np.ndim(x) for x in (a, b) if not is_symbolic(x)):
+        return NotImplemented
+    sizes = [x.size if (x := operand(side)) else None for side in (a, b)]
+    if any(size is None for size in sizes):
+        return of_numbers(a, b) + 0 * _as_numpy(a) * _as_numpy(b)  # of their common type
+    return _as_numpy(of_sizes(*sizes))
+
+
+def _numpy_reduction(function: Function, values: Any, dtype: Any = None, **options: Any) -> Any:
+    items = values if isinstance(values, list | tuple) else [values]
+    if options or any(isinstance(item, list | tuple | np.ndarray) for item in items):
+        return NotImplemented
+    result = functools.reduce(function, map(_as_numpy, items))
+    if dtype is None:
+        return result
+    return (
+        as_kind(result, np.dtype(dtype).type)
+        if is_symbolic(result)
+        else np.dtype(dtype).type(result)
+    )
+
+
+def _numpy_array(values: Any, dtype: Any = None, **options: Any) -> Any:
+    """An array of objects, in which NumPy does each operation through Python's operators."""
+    array = np.array(values, object).view(NumpyArray)
+    if dtype is object or (dtype is None and not frames.is_users(frames.consumer())):
+        return array
+    common = np.result_type(*(kind_of(x)(1) if is_symbolic(x) else x for x in array.flat))
+    kind = np.dtype(common if dtype is None else dtype).type
+    for index, x in np.ndenumerate(array):
+        array[index] = as_kind(x, kind) if is_symbolic(x) else kind(x)
+    return array if array.ndim else array[()]
+
+
+def _convert(kind: type, value: Any) -> Any:
+    return as_kind(value, kind) if is_symbolic(value) else NotImplemented
+
+
+_LOG = _or_else(math.log, functools.partial(_math_function, "log"))
+_MAXIMUM = functools.partial(_extremum, jax.core.max_dim, max)
+_MINIMUM = functools.partial(_extremum, jax.core.min_dim, min)
+_NUMPY_OPERATORS: dict[str, Function] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "true_divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "mod": operator.mod,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "negative": operator.neg,
+    "abs": abs,
+    "absolute": abs,
+    "square": lambda x: x * x,
+    "maximum": _MAXIMUM,
+    "minimum": _MINIMUM,
+    "clip": lambda x, low, high: _MINIMUM(_MAXIMUM(x, low), high),
+}
+_REDUCTIONS = {"prod": operator.mul, "sum": operator.add, "max": _MAXIMUM, "min": _MINIMUM}
+_SYMBOLIC: dict[Any, dict[str, Function]] = {
+    builtins: {kind.__name__: functools.partial(_convert, kind) for kind in (int, float)},
+    operator: {"index": _index},
+    math: {
+        **{name: functools.partial(_math_function, name) for name in MATH_FUNCTIONS},
+        "pow": lambda a, b: (a * 1.0) ** b,
+        "fabs": lambda x: abs(x * 1.0),
+        "isqrt": lambda n: math.floor(_math_function("sqrt", n)),
+    },
+    np: {
+        **{name: functools.partial(_numpy_function, name) for name in MATH_FUNCTIONS},
+        **{
+            name: functools.partial(_numpy_rounding, name)
+            for name in ("floor", "ceil", "trunc", "round", "around", "rint")
+        },
+        **{name: functools.partial(_numpy_operator, f) for name, f in _NUMPY_OPERATORS.items()},
+        **{name: functools.partial(_numpy_reduction, f) for name, f in _REDUCTIONS.items()},
+        **{
+            name: functools.partial(_convert, getattr(np, name))
+            for name in ("int32", "int64", "float16", "float32", "float64")
+        },
+        "array": _numpy_array,
+        "asarray": _numpy_array,
+    },
+}
+
+# NumPy's own take a symbolic size, only without giving it a dtype. JAX's code expects that.
+ONLY_FOR_TYPES = {*_NUMPY_OPERATORS, "prod", "sum"}
+# By module and name.
+REPLACEMENTS: dict[Any, dict[str, Function]] = {
+    module: {name: _or_else(getattr(module, name), fn) for name, fn in table.items()}
+    for module, table in _SYMBOLIC.items()
+}
+REPLACEMENTS[builtins] |= {"len": _len, "type": _type, "map": _map}
+_BY_IDENTITY = {
+    id(getattr(module, name)): replacement
+    for module, table in REPLACEMENTS.items()
+    for name, replacement in table.items()
+}
+
+
+def replacement_for(function: Any) -> Function | None:
+    return _BY_IDENTITY.get(id(function))

@@ -1,0 +1,369 @@
+"""What Python or NumPy computes from a size, where that is not a plain size."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import primitives
+
+from shape_poly._algebra import floats
+from shape_poly._algebra.expression import Tree, evaluate, show, variables
+from shape_poly._tracing import frames, observed
+from shape_poly._tracing.dims import Dim, SymbolicDim, build, is_ours, tree_of
+from shape_poly._tracing.numbers import float64, guards
+from shape_poly._tracing.scope import ExportScope
+
+MAX_INTEGER = 2**53  # up to which float64 holds every integer
+LARGEST = floats.constant(sys.float_info.max)
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+class Real:
+    """A float that is computed from sizes, or an integer that has one in an exponent.
+
+    It stays a formula until JAX needs an array of it, or Python an answer.
+
+    Attributes:
+        kind: `float` or `int` for Python's own, which are weakly typed; else NumPy's class.
+    """
+
+    __array_priority__ = 1001  # above that of a size
+    shape, ndim = (), 0
+
+    def __init__(self, scope: ExportScope, formula: Tree, kind: type = float) -> None:
+        self.scope, self.formula, self.kind = scope, formula, kind
+
+    @property
+    def aval(self) -> jax.core.ShapedArray:
+        dtype = jax.dtypes.canonicalize_dtype(self.kind)
+        return jax.core.ShapedArray((), dtype, weak_type=self.kind in (int, float))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.aval.dtype
+
+    def __jax_array__(self) -> jax.Array:
+        scope, formula, aval = self.scope, self.formula, self.aval
+        if _is_integer(self.kind):
+            limits = np.iinfo(aval.dtype)
+            fits = [("<=", min(limits.max, MAX_INTEGER)), (">=", max(limits.min, -MAX_INTEGER))]
+            if not all(guards.compare(scope, r, formula, end, "divisor") for r, end in fits):
+                raise OverflowError(f"Python integer {self} is out of bounds for {aval.dtype}")
+        value = float64.compute(formula, lambda leaf: jnp.asarray(build(leaf, scope)), aval.dtype)
+        convert = primitives.convert_element_type_p.bind
+        return convert(value, new_dtype=aval.dtype, weak_type=aval.weak_type, sharding=None)
+
+    def __getattr__(self, name: str) -> Any:
+        if _makes_operand(name, sys._getframe(1)):
+            return self.__jax_array__
+        if name.startswith("_") or not hasattr(jax.Array, name):
+            raise AttributeError(f"'{self.kind.__name__}' object has no attribute '{name}'")
+        return getattr(self.__jax_array__(), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return observed.class_of(self, self.kind, sys._getframe(1))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Real":
+        return self
+
+    def __repr__(self) -> str:
+        return observed.text_of(self, sys._getframe(1)) or show(self.formula)
+
+    def __format__(self, specification: str) -> str:
+        return observed.text_of(self, sys._getframe(1)) or show(self.formula)
+
+    def __hash__(self) -> int:
+        return observed.hash_of(self, lambda: hash(float(self)))
+
+    def __float__(self) -> float:
+        observed.note_conversion(self.scope)
+        values = {name: self.scope.value_of(name) for name in variables(self.formula)}
+        return float(evaluate(self.formula, values))
+
+    def __int__(self) -> int:
+        return int(self.__trunc__())
+
+    def __index__(self) -> int:
+        if not _is_integer(self.kind):
+            raise TypeError("'float' object cannot be interpreted as an integer")
+        return operator.index(self.__floor__())
+
+    def __bool__(self) -> bool:
+        return guards.compare(self.scope, "!=", self.formula, 0)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> "Real":
+        return self
+
+    def __abs__(self) -> "Real":
+        return Real(self.scope, ("abs", self.formula), self.kind)
+
+    def __floor__(self) -> Dim:
+        return guards.to_size(self.scope, "floor", self.formula)
+
+    def __ceil__(self) -> Dim:
+        return guards.to_size(self.scope, "ceil", self.formula)
+
+    def __trunc__(self) -> Dim:
+        is_negative = guards.compare(self.scope, "<", self.formula, 0)
+        return self.__ceil__() if is_negative else self.__floor__()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return guards.to_size(self.scope, "round", self.formula)
+        return round(float(self), digits)
+
+    def is_integer(self) -> bool:
+        return guards.compare(self.scope, "==", self.formula, tree_of(self.__floor__()))
+
+    def item(self) -> "Real":
+        return Real(self.scope, self.formula, int if _is_integer(self.kind) else float)
+
+
+class NumpySize(SymbolicDim):
+    """A size that NumPy computed. It serves in a shape, and as an array it is strongly typed."""
+
+    def __init__(self, size: Any, kind: type = np.int64) -> None:
+        super().__init__(size._sorted_terms, size.scope)
+        self.plain, self.kind = size, kind
+
+    shape, ndim = (), 0
+    aval, dtype = Real.aval, Real.dtype
+
+    def __jax_array__(self) -> jax.Array:
+        return jnp.asarray(self.plain, self.dtype)
+
+    dimension_as_value = __jax_array__
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "NumpySize":
+        return self
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def item(self) -> Dim:
+        return self.plain
+
+    def astype(self, dtype: Any) -> Any:
+        return as_kind(self, np.dtype(dtype).type)
+
+
+class NumpyArray(np.ndarray):
+    """An array of objects, some of them symbolic numbers, that JAX takes as an array of numbers."""
+
+    @property
+    def aval(self) -> jax.core.ShapedArray:
+        ones = (kind_of(x)(1) if is_symbolic(x) else x for x in self.flat)
+        return jax.core.ShapedArray(
+            self.shape, jax.dtypes.canonicalize_dtype(np.result_type(*ones))
+        )
+
+    def __jax_array__(self) -> jax.Array:
+        return jnp.asarray(self.tolist(), self.aval.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if _makes_operand(name, sys._getframe(1)):
+            return self.__jax_array__
+        raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+
+
+def _makes_operand(attribute: str, reader: FrameType) -> bool:
+    """A trace makes an operand through this method. Other code would take it to mark a size."""
+    return attribute == "dimension_as_value" and reader.f_code.co_name == "to_jaxpr_tracer"
+
+
+class _Operand(NamedTuple):
+    formula: Tree
+    kind: type
+    size: Any  # as a plain size, if it is one
+
+
+def is_symbolic(value: object) -> bool:
+    return type(value) is Real or is_ours(value)
+
+
+def kind_of(value: Any) -> type:
+    return value.kind if type(value) in (Real, NumpySize) else int
+
+
+def _is_integer(kind: type) -> bool:
+    return issubclass(kind, int | np.integer)
+
+
+def operand(value: Any) -> _Operand | None:
+    """None for what arithmetic in float64 does not cover, such as an array or a float32."""
+    if type(value) is Real:
+        return _Operand(value.formula, value.kind, None)
+    if is_ours(value):
+        size = value.plain if type(value) is NumpySize else value
+        return _Operand(tree_of(size), kind_of(value), size)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    is_numpy = isinstance(value, np.generic)
+    if isinstance(value, int | np.int32 | np.int64):
+        return _Operand(int(value), type(value) if is_numpy else int, int(value))
+    if isinstance(value, float) and math.isfinite(value):
+        return _Operand(floats.constant(float(value)), np.float64 if is_numpy else float, None)
+    return None
+
+
+def as_kind(value: Any, kind: type) -> Any:
+    """`kind(value)` for a symbolic number, and for `int`, `float` or one of NumPy's types."""
+    if kind in (float, np.float64):
+        return Real(value.scope, ("float", operand(value).formula), kind)  # type: ignore[union-attr]
+    if kind in (int, np.int32, np.int64):
+        size = math.trunc(value)
+        return (
+            kind(size) if isinstance(size, int) else size if kind is int else NumpySize(size, kind)
+        )
+    return kind(int(value)) if _is_integer(kind) else jnp.asarray(value).astype(kind)
+
+
+def apply(name: str, left: Any, right: Any) -> Any:
+    """One of Python's binary operators, on two values of which one is a symbolic number."""
+    scope = (left if is_symbolic(left) else right).scope
+    a, b, function = operand(left), operand(right), getattr(operator, f"__{name}__")
+    if a is None or b is None:
+        return _with_an_array(scope, name, left, right)
+    if name in COMPARISONS:
+        return guards.compare(scope, COMPARISONS[name], a.formula, b.formula)
+    kind = type(function(a.kind(1), b.kind(1)))
+    of_sizes = a.size is not None and b.size is not None and _is_integer(kind)
+    if of_sizes and (name != "pow" or (isinstance(b.size, int) and b.size >= 0)):
+        size = function(a.size, b.size)
+        return as_kind(size, kind) if is_ours(size) else kind(size)
+    # NumPy gives infinity or NaN where Python raises.
+    divides = name in ("truediv", "floordiv", "mod") and kind in (int, float)
+    if divides and not guards.compare(scope, "!=", b.formula, 0, "divisor"):
+        raise ZeroDivisionError("division by zero")
+    if name in ("floordiv", "mod"):
+        return _divide_whole(scope, name, left, right, kind)
+    if name == "pow":
+        return _power(scope, a, b, kind)
+    negated = ("times", -1, b.formula)
+    formula = {"add": "plus", "sub": "plus", "mul": "times", "truediv": "over"}[name]
+    return _checked(
+        Real(scope, (formula, a.formula, negated if name == "sub" else b.formula), kind)
+    )
+
+
+def _checked(result: Real) -> Real:
+    """An integer has to stay one that float64 holds."""
+    if _is_integer(result.kind):
+        magnitude = ("abs", result.formula)
+        if not guards.compare(result.scope, "<=", magnitude, MAX_INTEGER, "divisor"):
+            raise OverflowError(f"The integer {result} is too large for an exported program.")
+    return result
+
+
+def _power(scope: ExportScope, a: _Operand, b: _Operand, kind: type) -> Any:
+    def holds(relation: str, formula: Tree, bound: Tree = 0) -> bool:
+        return guards.compare(scope, relation, formula, bound, "divisor")
+
+    formula = ("power", a.formula, b.formula)
+    if kind is int and guards.compare(scope, "<", b.formula, 0):
+        kind = float
+    if kind in (int, float):
+        if guards.compare(scope, "<", b.formula, 0) and not holds("!=", a.formula):
+            raise ZeroDivisionError("zero cannot be raised to a negative power")
+        is_whole = _is_integer(b.kind) or (not variables(b.formula) and _is_whole(b.formula))
+        if not is_whole and not holds(">=", a.formula):
+            raise TypeError("A negative size to a fractional power is complex.")
+        if kind is float and not holds("<", ("abs", formula), LARGEST):
+            raise OverflowError("Numerical result out of range")
+    return _checked(Real(scope, formula, kind))
+
+
+def _is_whole(constant: Tree) -> bool:
+    return evaluate(constant, {}) % 1 == 0
+
+
+def _divide_whole(scope: ExportScope, name: str, left: Any, right: Any, kind: type) -> Any:
+    """Python's `//` and `%` of floats round the exact quotient, and not `left / right`."""
+    function = getattr(operator, name)
+    if _is_integer(kind):
+        return function(*(math.floor(side) for side in (left, right)))
+    a, b = (operand(side).formula for side in (left, right))  # type: ignore[union-attr]
+    quotient = ("over", a, b)
+    ratio = floats.ratio(quotient, lambda _: False)
+    if ratio is None or ratio.fidelity > floats.Fidelity.ROUNDED:
+        return function(*(float(side) for side in (left, right)))
+    whole = Real(scope, ("floor", quotient), kind)
+    return whole if name == "floordiv" else left - whole * right
+
+
+def _with_an_array(scope: ExportScope, name: str, left: Any, right: Any) -> Any:
+    function, other = getattr(operator, f"__{name}__"), right if is_symbolic(left) else left
+    if isinstance(other, np.ndarray) and other.dtype == object:
+        each = (lambda x: function(left, x)) if other is right else (lambda x: function(x, right))
+        return np.frompyfunc(each, 1, 1)(other)
+    if isinstance(other, float):  # infinite or NaN
+        if name in COMPARISONS:
+            return function(*(0.0 if is_symbolic(side) else side for side in (left, right)))
+    elif not isinstance(other, jax.Array | np.ndarray | np.generic | complex):
+        return NotImplemented
+    is_wide = isinstance(other, np.ndarray) and other.dtype in (np.int64, np.float64)
+    if is_wide and (name in COMPARISONS or name in ("add", "sub", "mul", "truediv")):
+        return _as_numpy_would(scope, name, left, right)
+    return function(*(jnp.asarray(s) if is_symbolic(s) else s for s in (left, right)))
+
+
+def _as_numpy_would(scope: ExportScope, name: str, left: Any, right: Any) -> jax.Array:
+    """An operator on a symbolic number and a NumPy array, computed in 64 bits."""
+    function = getattr(operator, f"__{name}__")
+    ones = (kind_of(s)(1) if is_symbolic(s) else np.ones(1, s.dtype) for s in (left, right))
+    dtype = jax.dtypes.canonicalize_dtype(function(*ones).dtype)
+
+    def wide(side: Any) -> Any:
+        if not is_symbolic(side):
+            return side.astype(np.float64)
+        formula = ("float", operand(side).formula)  # type: ignore[union-attr]
+        return float64.compute(formula, lambda leaf: jnp.asarray(build(leaf, scope)), np.float64)
+
+    sides = [*map(wide, (left, right))]
+    with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
+        result = (float64.divide if name == "truediv" else function)(*map(jnp.asarray, sides))
+        return result.astype(dtype)
+
+
+def _method(name: str, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        return apply(name, other, self) if is_reflected else apply(name, self, other)
+
+    return method
+
+
+def _for_the_user(name: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
+    """JAX's own arithmetic on a shape stays that of plain sizes."""
+    own, plain = _method(name, is_reflected), f"__{'r' * is_reflected}{name}__"
+
+    def method(self: Any, other: Any) -> Any:
+        is_users = frames.is_users(frames.consumer())
+        return own(self, other) if is_users else getattr(self.plain, plain)(other)
+
+    return method
+
+
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    return a // b, a % b
+
+
+for _name in ARITHMETIC:
+    for _is_reflected in (False, True):
+        _special = f"__{'r' * _is_reflected}{_name}__"
+        setattr(Real, _special, _method(_name, _is_reflected))
+        setattr(NumpySize, _special, _for_the_user(_name, _is_reflected))
+for _name in COMPARISONS:
+    setattr(Real, f"__{_name}__", _method(_name))
+Real.__divmod__ = _divmod  # type: ignore[attr-defined]
+Real.__rdivmod__ = lambda self, other: _divmod(other, self)  # type: ignore[attr-defined]
