@@ -10,7 +10,7 @@ CMAKE_OPTIONS := -DJAXDIST_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(BIN))/pyth
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo native test test-optimized test-sanitized test-zoo lint docs test-manual dist
-.PHONY: test-dist test-peers bench bench-h100 bench-serving bench-sizes
+.PHONY: test-dist test-all-of-jax test-peers bench bench-h100 bench-serving bench-sizes
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -32,6 +32,9 @@ test-sanitized: $(VENV)/has-dev
 	JAXDIST_TEST_KERNELS=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q --quick -s tests/native --ignore tests/native/test_loader.py
+
+test-all-of-jax: $(VENV)/has-dev
+	JAXDIST_THOROUGH=1 $(BIN)/python -m pytest -q -n auto --quick tests/shapes/all_of_jax $(ARGS)
 
 test-zoo: $(VENV)/has-zoo
 	$(PYTEST) --quick tests/zoo $(ARGS)

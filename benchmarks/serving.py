@@ -4,6 +4,8 @@ It needs the `zoo` extra, and Linux for the peak memory. Given the path of a sav
 measures only the server, which is how it starts its own second process.
 """
 
+import copy
+import functools
 import json
 import re
 import statistics
@@ -18,6 +20,7 @@ import numpy as np
 from absl import app
 
 import shape_poly
+from examples.serve_distilgpt2 import export_steps, steps_of
 
 SHAPES = [(2, 7), (2, 12), (3, 19)]
 BUCKETS = (16, 32, 64)
@@ -72,6 +75,65 @@ def call_overhead(folder, layers):
     return [1e6 * statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def medians(calls, count):
+    rounds = [[seconds(call) for call in calls] for _ in range(count)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def decoding(folder, model):
+    """Return the seconds for a token, from a file and under `jit`. Both donate the cache."""
+    shape_poly.save_all(folder / "steps", export_steps(model))
+    loaded = shape_poly.load_all(folder / "steps")
+
+    def with_weights(params, *args):
+        local = copy.copy(model)
+        local._params = params
+        return steps_of(local)[1](*args)
+
+    def stepper(step):
+        carry = loaded["prefill"](tokens((1, 8)))
+
+        def call():
+            nonlocal carry
+            return (carry := step(*carry))
+
+        return call
+
+    jitted = functools.partial(jax.jit(with_weights, donate_argnums=2), model.params)
+    calls = [*map(stepper, (loaded["decode"], jitted))]
+    assert all(calls[0]()[0] == calls[1]()[0] for _ in range(3))
+    return medians(calls, 100)
+
+
+def nested_lists():
+    """Return the seconds for a request of nested lists, and for `np.array` and then a call."""
+    image = np.random.default_rng(0).random((224, 224, 3), np.float32)
+    program, lists = shape_poly.export_program(jax.numpy.sum, "h, w, 3")(image), image.tolist()
+    return medians([lambda: program(lists), lambda: program(np.array(lists, np.float32))], 30)
+
+
+def many_cases():
+    """Return the seconds to export 32 cases, 320 cases, and 100 windows that may not fit."""
+
+    def by_value(x):
+        return x * sum(range(len(x)))
+
+    def windows(x):
+        for _ in range(100):
+            x = jax.lax.conv(x[None, None], np.full((1, 1, 3), 1 / 3, np.float32), (1,), "VALID")[
+                0, 0
+            ]
+        return x
+
+    exports = [
+        shape_poly.export_program(by_value, "n", constraints=[f"n <= {k}"], max_cases=k)
+        for k in (32, 320)
+    ]
+    examples = [np.ones(n, np.float32) for n in (3, 3, 300)]
+    exports.append(shape_poly.export_program(windows, "n"))
+    return [seconds(lambda e=e, x=x: e(x) and None) for e, x in zip(exports, examples, strict=True)]
+
+
 def rows(folder):
     import transformers
 
@@ -111,6 +173,13 @@ def rows(folder):
         f"{peak / 1e6:.0f} MB, {peak / size:.2f}× the weights; {before / 1e6:.0f} MB is idle JAX",
     )
     yield "200 requests of random lengths, padded and warmed", f"{compilations} compilations"
+    ours, theirs = decoding(folder, model)
+    yield "a token, with a donated cache", f"{1e3 * ours:.1f} ms; {ours / theirs:.2f}× `jit`"
+    ours, theirs = nested_lists()
+    yield "a request of 224 × 224 × 3 nested lists", f"{ours / theirs:.2f}× `np.array` and a call"
+    few, many, windows = many_cases()
+    yield "exporting 320 cases", f"{many:.1f} s; {many / few:.1f}× the time for 32"
+    yield "exporting 100 stacked `VALID` convolutions", f"{windows:.1f} s"
     for layers in (2, 100):
         ours, theirs = call_overhead(folder, layers)
         yield f"a warm call of {layers} tiny layers", f"{ours:.0f} µs; `jit` takes {theirs:.0f} µs"

@@ -41,6 +41,13 @@ def x64():
 
 
 @pytest.fixture
+def lenient():
+    """For functions under test that promote dtypes and ranks as users' code does."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.fixture
 def optimized(request):
     """For tests of large inputs, and of rounding that the optimiser could change."""
     if request.config.getoption("quick"):

@@ -60,10 +60,10 @@ class Axis(NamedTuple):
             sizes = picking.Sizes(np.float64(self.n_in), np.float64(self.n_out), self.factor)
             tables = picker(np.arange(self.n_out, dtype=float), sizes)
             return jax.tree.map(lambda table: xp.asarray(table.astype(dtype))[self.outputs], tables)
-        lengths = [n if type(n) is int else as_value(n, self.outputs) for n in self[:2]]
+        lengths: Any = [n if type(n) is int else as_value(n, self.outputs) for n in self[:2]]
         with jax.enable_x64():
-            wide = [np.float64(n) if type(n) is int else n.astype(float) for n in lengths]
-            found = picker(self.outputs.astype(float), picking.Sizes(*wide, self.factor))
+            n_in, n_out = (np.float64(n) if type(n) is int else n.astype(float) for n in lengths)
+            found = picker(self.outputs.astype(float), picking.Sizes(n_in, n_out, self.factor))
             return jax.tree.map(lambda values: values.astype(dtype), found)
 
 

@@ -144,8 +144,8 @@ def _fidelity(name: str, a: Ratio, b: Ratio, is_not_negative: Callable[[Tree], b
     if not (name == "times" and a.fidelity == Fidelity.ROUNDED and type(p) is type(q) is int):
         return Fidelity.NEAR
     # A constant's relative error of 2^-54 is at most half an ulp of any product.
-    error = Fraction(p / q) - Fraction(p, q)  # type: ignore[operator, arg-type]
-    if abs(error) <= abs(Fraction(p, q)) / 2**54:  # type: ignore[arg-type]
+    error = Fraction(p / q) - Fraction(p, q)
+    if abs(error) <= abs(Fraction(p, q)) / 2**54:
         return Fidelity.TIED
     if not is_not_negative(b.numerator):
         return Fidelity.NEAR

@@ -238,7 +238,7 @@ class CaseTracer(Generic[Product]):
             fewer = [other for other in needed if other != name]
             if fewer and (outcome := attempt(fewer)).status != "untraceable":
                 needed, best = fewer, outcome
-        limited = self._limit_integers(best, len(conditions))
+        limited = self._limit_integers(best, trace.initial_count)
         return limited._replace(error=error) if limited.status == "untraceable" else limited
 
     def _limit_integers(self, outcome: Outcome, start: int) -> Outcome:
@@ -265,7 +265,10 @@ class CaseTracer(Generic[Product]):
         except Exception as error:
             if scope.told_inconclusive and isinstance(error, InconclusiveDimensionOperation):
                 self._lessons.without_fallback.add(scope.told_inconclusive)
-            outcome = Outcome("untraceable", tuple(scope.conditions), sizes, error=error)
+            # Keras raises each error anew with a message, which JAX's own errors do not take.
+            cause = error.__context__ if isinstance(error, AttributeError) else None
+            failure = cause if isinstance(cause, jax.errors.JAXTypeError) else error
+            outcome = Outcome("untraceable", tuple(scope.conditions), sizes, error=failure)
         errors, recent = scope.calls.behind_errors(), scope.calls.assumptions[:-65:-1]
         scope.stop()
         true = {a.claim: a for a in recent if not a.is_lookup and holds(a.claim, sizes)}

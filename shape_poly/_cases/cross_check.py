@@ -193,7 +193,7 @@ def require_unchanged_arguments(
 
 def _origins(jaxpr: Any) -> list[int]:
     """The `id` of the variable behind each result, looking through a `jit` that only passes it."""
-    passed = {}
+    passed: dict[int, int] = {}
     for eqn in jaxpr.eqns:
         if eqn.primitive is primitives.jit_p:
             inner = eqn.params["jaxpr"].jaxpr

@@ -51,6 +51,12 @@ class Cases(Generic[Product]):
         holding = (o for o in self._known if all(holds(claim, sizes) for claim in o.claims))
         return next(holding, None)
 
+    def specialized_if_small(self, outcome: Outcome[Product]) -> Outcome[Product]:
+        """Where a branch for small sizes has too many values to trace: the one at its sizes."""
+        if not outcome.specialized or _ceiling(outcome.claims).size > MAX_SMALL:
+            return outcome
+        return self._tracer.follow(outcome.sizes, (*outcome.conditions, *outcome.specialized))
+
     def starting_from(self, first: Outcome[Product]) -> "Exploration[Product]":
         """`first`, and then the outcomes at all other sizes. They exclude one another."""
         return Exploration(self._tracer, first)
@@ -67,6 +73,15 @@ class _Ceiling(NamedTuple):
     name: str
 
 
+def _ceiling(claims: Claims) -> _Ceiling:
+    bounds = (
+        _Ceiling(size, name)
+        for relation, name, size in claims
+        if relation in ("<=", "==") and isinstance(name, str) and isinstance(size, int)
+    )
+    return min(bounds, default=_Ceiling(math.inf, ""))
+
+
 class Exploration(Generic[Product]):
     """Breaks each condition of an outcome in turn, traces the function there, and goes on.
 
@@ -77,7 +92,7 @@ class Exploration(Generic[Product]):
         self._tracer, self._first = tracer, first
         self._pending: list[tuple[float, int, _Ceiling, Outcome[Product]]] = []
         self._order = itertools.count()
-        self._widest = 0.0  # sizes up to this have less than half the span of some traced case
+        self._small = 0.0  # up to here sizes are small, beside those of some traced case
 
     def __iter__(self) -> Iterator[Outcome[Product]]:
         self._branch(self._first, 0)
@@ -94,32 +109,25 @@ class Exploration(Generic[Product]):
         """How many branches are known and not yet traced. Each may split further."""
         return len(self._pending)
 
+    def is_small(self, claims: Claims) -> bool:
+        return _ceiling(claims).size <= self._small
+
     def only_small_left(self, also: Outcome[Product] | None = None) -> Claims:
         """If the branches that are left, and `also`, have only small sizes: bounds on those."""
         ceilings = [ceiling for _, _, ceiling, _ in self._pending]
-        ceilings += [self._ceiling(also.claims)] if also else []
-        if any(size > min(MAX_SMALL, self._widest) for size, _ in ceilings):
+        ceilings += [_ceiling(also.claims)] if also else []
+        if any(size > self._small for size, _ in ceilings):
             return ()
         bounds = {name: int(size) for size, name in sorted(ceilings)}
         return tuple(("<=", name, size) for name, size in sorted(bounds.items()))
 
-    def _ceiling(self, claims: Claims) -> _Ceiling:
-        bounds = (
-            _Ceiling(size, name)
-            for relation, name, size in claims
-            if relation in ("<=", "==") and isinstance(name, str) and isinstance(size, int)
-        )
-        return min(bounds, default=_Ceiling(math.inf, ""))
-
     def _branch(self, parent: Outcome[Product], start: int) -> None:
-        top = self._ceiling((*self._tracer.request.given, *parent.claims))
+        top = _ceiling((*self._tracer.request.given, *parent.claims))
         if parent.status == "traced" and top.size > 2 * parent.sizes.get(top.name, 0):
-            self._widest = max(self._widest, top.size / 2)
+            self._small = max(self._small, min(top.size / 2, MAX_SMALL))
         for position in range(start, len(parent.conditions)):
             if branch := self._break(parent, position):
-                ceiling = self._ceiling(
-                    branch.claims[: len(branch.claims) - len(branch.specialized)]
-                )
+                ceiling = _ceiling(branch.claims[: len(branch.claims) - len(branch.specialized)])
                 heapq.heappush(self._pending, (-ceiling.size, next(self._order), ceiling, branch))
 
     def _break(self, parent: Outcome[Product], position: int) -> Outcome[Product] | None:

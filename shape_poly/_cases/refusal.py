@@ -181,10 +181,9 @@ def _cause(condition: Condition, error: Exception | None) -> tuple[str, str]:
     source = _source(frames.users_lines(condition.lines)[-1:])
     if isinstance(error, jax.errors.JAXTypeError):
         return (
-            "A size that meets `/`, a float or an array becomes a traced value, which Python "
-            "cannot branch on or convert.",
-            "Keep to integers: `h > w` for `h / w > 1`, `h // 2` for `int(h * 0.5)`, and "
-            "`(h + 1) // 2` for `math.ceil(h / 2)`.",
+            "A size that meets an array or a float32 becomes a traced value, which Python cannot "
+            "branch on or convert.",
+            "Compute with the size in integers or in Python's floats.",
         )
     if isinstance(error, KeyError):
         return (
@@ -194,12 +193,16 @@ def _cause(condition: Condition, error: Exception | None) -> tuple[str, str]:
     if condition.kind == "fixed":
         return condition.reason, "Write that line without a Python integer for the size."
     advice = (
-        "Use `x.shape[0]` for `len(x)`, `jnp` for `np` and `math`, and `lax.scan` or "
-        "`lax.fori_loop` for a loop over `range`."
+        "Make arrays with `jnp` and not with `np`, and use `lax.scan` or `lax.fori_loop` for a "
+        "loop over `range`."
     )
     if condition.callee is None and "[" in source:
         advice += " Convert a NumPy array or a list before indexing it: `jnp.asarray(table)[:n]`."
-    if condition.callee is None and " in " in source:
+    if (
+        condition.callee in ("get", "set")
+        or (not condition.callee and {*source.split()} & {"in"})
+        or "{" in source
+    ):
         advice += " Look a size up in a tuple, not in a set or a dict."
     return condition.reason, advice
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax.export import Exported
+from jax.extend.core import jaxpr_as_fun
 
 from shape_poly._algebra.expression import Claims
 from shape_poly._cases.attempts import Outcome, Tracing
@@ -13,7 +14,7 @@ from shape_poly._cases.cross_check import Staged, require_unchanged_arguments
 from shape_poly._cases.driver import Cases
 from shape_poly._cases.refusal import refuse_one_program, splits
 from shape_poly._cases.request import ExampleRequest, check_options
-from shape_poly._export.lowering import lower
+from shape_poly._export.lowering import lower, without_references
 from shape_poly._tracing.scope import ExportScope
 from shape_poly._tracing.weights import constant_bytes
 
@@ -70,7 +71,11 @@ def export(
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(_hashable(fn))
 
     def finish(scope: ExportScope, traced: Any, arguments: list[Any]) -> tuple[Exported, int]:
-        return lower(options, scope, jitted, arguments, traced.jaxpr), constant_bytes(traced.jaxpr)
+        closed, run = without_references("export", scope, traced.jaxpr), jitted
+        if closed is not traced.jaxpr:
+            results, flat = jax.tree.structure(traced.out_info), jaxpr_as_fun(closed)
+            run = jax.jit(lambda *args: jax.tree.unflatten(results, flat(*jax.tree.leaves(args))))
+        return lower(options, scope, run, arguments, closed), constant_bytes(closed)
 
     def export_like(*examples: Any) -> Exported:
         def follow(given: Claims) -> tuple[Cases[tuple[Exported, int]], Outcome]:

@@ -23,7 +23,7 @@ from shape_poly._cases.request import (
     check_options,
 )
 from shape_poly._export import signatures
-from shape_poly._export.lowering import lower
+from shape_poly._export.lowering import lower, without_references
 from shape_poly._export.padded_forms import PaddedExport
 from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Contents, StoredCase
@@ -41,6 +41,7 @@ MAX_FAILURES = 256  # sets of sizes that belong to no case, beyond `max_cases`
 class _Lowered(NamedTuple):
     exported: Exported
     traced: Any
+    jaxpr: Any
     constants: list[Any]
     scope: ExportScope
 
@@ -106,7 +107,7 @@ def export_program(
     options = options._replace(max_cases=int(max_cases))
 
     try:
-        donated = [*map(operator.index, labels_of(donate_argnums, ()))]  # type: ignore[arg-type]
+        donated = [*map(operator.index, labels_of(donate_argnums, ()))]
     except TypeError:
         raise TypeError(
             f"export_program: `donate_argnums` must be integers, got {donate_argnums!r}."
@@ -124,14 +125,17 @@ def export_program(
             cases = Cases(
                 request, Tracing(stage, Staged.of_jit, functools.partial(_lower, options))
             )
-            first = cases.at(request.example)
+            first = at_example = cases.at(request.example)
+            first = first if first.product else cases.specialized_if_small(first)
             if first.product is None:
-                raise refusal.unexportable(request, first)
+                raise refusal.unexportable(request, at_example)
             concrete = request.concrete_arguments(first.sizes)
             require_unchanged_arguments(options.caller, fn, concrete, examples.call)
             traced = first.product.traced
             signature = signatures.signature_of(request, examples, traced, stage, donated)
-            contents, given_up = _gather(request, signature, cases.starting_from(first))
+            contents, given_up = _gather(request, signature, found := cases.starting_from(first))
+            if first is not at_example and not found.is_small(at_example.claims):
+                raise refusal.unexportable(request, at_example)
         if given_up:
             lines = ["export_program: the function runs at some sizes that the program refuses."]
             warnings.warn("\n".join([*lines, *given_up]), stacklevel=2)
@@ -141,7 +145,8 @@ def export_program(
 
 
 def _lower(options: Options, scope: ExportScope, traced: Any, _: list[Any]) -> _Lowered:
-    run, constants = weights.with_weights_as_arguments(traced.jaxpr)
+    closed = without_references(options.caller, scope, traced.jaxpr)
+    run, constants = weights.with_weights_as_arguments(closed)
     is_one_array, count = describe(traced.out_info) == ARRAY, len(constants)
 
     def case(*arrays: Any) -> Any:
@@ -152,7 +157,7 @@ def _lower(options: Options, scope: ExportScope, traced: Any, _: list[Any]) -> _
     types = [*map(jax.typeof, constants), *traced.jaxpr.in_avals]
     structs = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     exported = lower(options, scope, jax.jit(case), structs, traced.jaxpr)
-    return _Lowered(exported, traced, constants, scope)
+    return _Lowered(exported, traced, closed, constants, scope)
 
 
 def _jitted_afresh(fn: Callable[..., Any]) -> Any:
@@ -183,7 +188,7 @@ def _gather(
         if is_full:
             raise refusal.too_many_cases(request, seen)
         if outcome.product is not None:
-            exported, traced, constants, scope = outcome.product
+            exported, traced, jaxpr, constants, scope = outcome.product
             case = StoredCase(
                 conditions=shortest(outcome.claims, request.given, outcome.sizes),
                 limits=outcome.limits,
@@ -192,7 +197,7 @@ def _gather(
                 results=describe(traced.out_info),
                 namedtuples=namedtuples_in(traced.out_info),
                 weak_results=tuple(i for i, a in enumerate(traced.jaxpr.out_avals) if a.weak_type),
-                mask=PaddedExport(without_fn, signature.names, scope, traced.jaxpr),
+                mask=PaddedExport(without_fn, signature.names, scope, jaxpr),
                 classes=jax.tree.structure(traced.out_info),
             )
             cases.append(case)

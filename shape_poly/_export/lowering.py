@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.export import Exported
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params
 
+from shape_poly._algebra.expression import evaluate
 from shape_poly._cases.attempts import FinalError
 from shape_poly._cases.refusal import located
 from shape_poly._cases.request import Options
 from shape_poly._masking.guards import CALLBACKS
-from shape_poly._tracing import frames, tracing
+from shape_poly._tracing import frames, tracing, weights
+from shape_poly._tracing.dims import is_ours, tree_of
 from shape_poly._tracing.scope import ExportScope
 
 
@@ -22,6 +25,30 @@ class CallbackError(FinalError, NotImplementedError):
 
 class CustomCallError(FinalError, ValueError):
     pass
+
+
+class ReferenceWriteError(FinalError, ValueError):
+    pass
+
+
+def without_references(caller: str, scope: ExportScope, closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A jaxpr that closes over the present value of each `jax.Ref` that `closed` reads."""
+    if not any(isinstance(constant, jax.Ref) for constant in closed.consts):
+        return closed
+    if any(type(effect).__name__ in ("WriteEffect", "AccumEffect") for effect in closed.effects):
+        writes = _lines_of(closed, lambda eqn: eqn.primitive.name in ("swap", "addupdate"))
+        reason = "It writes to a `jax.Ref` that it closes over, and a program has no state."
+        remedy = "Pass its value as an argument, and return the new one."
+        raise ReferenceWriteError(f"{caller}: {located(next(writes, ()), reason, remedy)}")
+    with jax.core.eval_context():
+        values = [c[...] if isinstance(c, jax.Ref) else c for c in closed.consts]
+    lifted = jaxpr_as_fun(ClosedJaxpr(weights.without_constants(closed), []))
+
+    def run(*arrays: Any) -> list[Any]:
+        pairs = zip(values, closed.consts, strict=True)
+        return lifted(*(jax.new_ref(v) if isinstance(c, jax.Ref) else v for v, c in pairs), *arrays)
+
+    return tracing.run(scope, jax.make_jaxpr(run), *closed.in_avals)
 
 
 def lower(
@@ -37,7 +64,7 @@ def lower(
         if "host_callbacks" in str(error):
             raise _callback_error(options.caller, jaxpr) from error
         if "no compatibility guarantees" in str(error):
-            raise _custom_call_error(options.caller, jaxpr, str(error)) from None
+            raise _custom_call_error(options, scope, jaxpr, str(error)) from None
         raise
 
 
@@ -50,19 +77,30 @@ def _callback_error(caller: str, jaxpr: Any) -> Exception:
     return CallbackError(f"{caller}: {located(lines, reason, remedy)}")
 
 
-def _custom_call_error(caller: str, jaxpr: Any, report: str) -> Exception:
+def _custom_call_error(options: Options, scope: ExportScope, jaxpr: Any, report: str) -> Exception:
     targets = sorted({*re.findall(r'custom_call @"?([^"(]+)', report)})
 
     def makes_one(eqn: Any) -> bool:
-        name = eqn.params.get("target_name", eqn.primitive.name)
-        return any(name in target for target in targets) and len(name) > 2
+        if eqn.primitive not in vars(lax.linalg).values():
+            return eqn.params.get("target_name") in targets
+        shapes = [[evaluate(tree_of(n), scope.sizes) for n in v.aval.shape] for v in eqn.invars]
+        types = map(jax.ShapeDtypeStruct, shapes, (var.aval.dtype for var in eqn.invars))
+        params = jax.tree.map(
+            lambda p: evaluate(tree_of(p), scope.sizes) if is_ours(p) else p, eqn.params
+        )
+        traced = jax.jit(lambda *xs: eqn.primitive.bind(*xs, **params)).trace(*types)
+        platforms = tuple(options.platforms) if options.platforms else None
+        text = traced.lower(lowering_platforms=platforms).as_text()
+        return any(target in text for target in targets)
 
+    function = frames.library_function(lines := next(_lines_of(jaxpr, makes_one), ()))
     checks = ", ".join(f"jax.export.DisabledSafetyCheck.custom_call({t!r})" for t in targets)
     return CustomCallError(
-        f"{caller}: "
+        f"{options.caller}: "
         + located(
-            next(_lines_of(jaxpr, makes_one), ()),
-            f"It calls {', '.join(targets)}, which JAX does not promise to keep in later versions.",
+            lines,
+            f"{f'`{function}`' if function else 'It'} calls {', '.join(targets)}, which JAX does "
+            "not promise to keep in later versions.",
             f"If the same jaxlib will run the program, pass `disabled_checks=[{checks}]`.",
         )
     )

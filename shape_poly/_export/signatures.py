@@ -85,7 +85,9 @@ def signature_of(
     concrete = request.concrete_arguments(request.example)
 
     def stage_dynamic(types: Sequence[Any]) -> Any:
-        changed = dict(zip(dynamic, jax.tree.structure(infos).unflatten(types), strict=True))
+        changed = dict(
+            zip(dynamic, jax.tree.unflatten(jax.tree.structure(infos), types), strict=True)
+        )
         return stage(*(changed.get(i, value) for i, value in enumerate(concrete)))
 
     example_shapes = [np.shape(leaf) for leaf in jax.tree.leaves([concrete[i] for i in dynamic])]

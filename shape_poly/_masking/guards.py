@@ -33,7 +33,7 @@ def guarded(step: Any, *operands: Padded) -> Any:
 def _call_back(step: Any, types: list[jax.ShapeDtypeStruct]) -> Callable[..., Any]:
     primitive, params = step.eqn.primitive, step.eqn.params
 
-    def on_host(active: Any, *arrays: Any) -> list[Any]:
+    def on_host(active: Any, *arrays: Any) -> Any:
         if not active:
             return [np.zeros(each.shape, each.dtype) for each in types]
         if step.name == "debug_print":

@@ -97,7 +97,7 @@ def _from_numbers(argument: Argument, value: Any) -> np.ndarray:
     def rank(dtype: Any) -> int:
         return next(i for i, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind))
 
-    shape, first = [], value
+    shape, first = list[int](), value
     while type(first) in (list, tuple) and len(shape) <= len(argument.shape):
         shape.append(len(first))
         first = first[0] if first else 0

@@ -7,6 +7,7 @@ exact answer, so a function that JAX renames costs more cases and never a wrong 
 Each entry has a row in tests/shapes/tracing/test_general_paths.py.
 """
 
+import contextvars
 from types import FrameType
 
 from shape_poly._tracing import frames
@@ -15,12 +16,16 @@ JAX_FUNCTIONS = {
     "definitely_equal",  # JAX's own word for it
     "broadcast_in_dim",  # returns its operand if that has the shape already
     "_solve",  # broadcasts a batch of 1
+    "vectorize",  # likewise
+    "divide_shape_sizes",  # raises, and is then traced again with the equality known
+    # These have a formula of their own for small matrices.
+    "det",
+    "slogdet",
     # These return early from an empty axis.
     "_conv_general_dilated_batch_rule",
     "_conv_general_dilated_transpose_rhs",
     "_scan_impl",
     "_take",
-    "cumred_reduce_window_impl",
     # These keep the sharding of an axis whose size does not change.
     "_get_sharding_for_varying_out_shape",
     "_tile_abstract_eval",
@@ -28,6 +33,9 @@ JAX_FUNCTIONS = {
 }
 # They run under plain `jax.export` too, where `==` means "known to be equal".
 _OUR_PACKAGES = {"jaxdist", "shape_poly"}
+
+# Set by the shim of `jax.image.resize`, which itself keeps an axis whose size turns out to stay.
+RESIZES_ONE_AXIS = contextvars.ContextVar("resizes_one_axis", default=False)
 
 
 def has_general_path(frame: FrameType | None) -> bool:
@@ -37,5 +45,6 @@ def has_general_path(frame: FrameType | None) -> bool:
         return True
     name = frames.function_of(frame)
     if name == "definitely_equal" and frame.f_back and ".image." in frames.module_of(frame.f_back):
-        return False  # `resize` filters an axis unless its size is known to stay, and spreads NaN.
+        # `resize` filters an axis unless its size is known to stay, and so spreads NaN.
+        return frames.function_of(frame.f_back) == "_resize_nearest" or RESIZES_ONE_AXIS.get()
     return frames.is_jax(frame) and name in JAX_FUNCTIONS

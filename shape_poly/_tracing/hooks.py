@@ -60,7 +60,7 @@ def _sizes() -> list[Hook]:
             for prefix in ("", "r")
         ),
         on_size("__eq__", op.equal, unequal, probes.jax_is_told_unequal),
-        on_size("__ne__", op.unequal, unequal, asks(probes.unequal)),
+        on_size("__ne__", op.unequal, unequal, probes.unequal),
         on_size("__bool__", op.truth, unequal, asks(probes.truth), default=None),
         on_size("__hash__", op.hash_of, "a set would not compare", asks(probes.in_a_set)),
         on_size("__class__", op.class_of, "a size is no int", probes.is_int, default=property()),
@@ -70,7 +70,7 @@ def _sizes() -> list[Hook]:
         on_size("__int__", op.as_int, no_integer, asks(probes.repeats)),
         on_size("__index__", op.index_method, no_integer, probes.index, default=property()),
         on_size(
-            "bit_length", op.bit_length, missing, lambda a, b: callable(a.bit_length),  # type: ignore[union-attr]
+            "bit_length", op.bit_length, missing, lambda a, b: callable(a.bit_length),
             default=property(),
         ),
         on_size("__abs__", op.absolute, missing, lambda a, b: abs(-a) == a, default=None),

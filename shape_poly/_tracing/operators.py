@@ -289,7 +289,7 @@ def clamp(operation: str, original: Original, dim: Any, other: Any) -> Dim:
         return original(dim, other)
     scope, (a, b) = dim.scope, trees
     relation = ">=" if operation == "max" else "<="
-    if _is_for_the_user(scope):
+    if nesting((operation, a, b)) > MAX_CLAMP_NESTING or _is_for_the_user(scope):
         a = without_redundant_clamps(operation, a, b, scope.given(a, b))
     for winner, loser in [(a, b), (b, a)]:
         if scope.proves((relation, winner, loser)):

@@ -106,7 +106,7 @@ def repeats(a: Dim, b: Dim) -> list[int]:
 
 
 def unequal(a: Dim, b: Dim) -> bool:
-    return a != b
+    return jax.eval_shape(lambda: a != np.arange(2)).shape == (2,)
 
 
 def truth(a: Dim, b: Dim) -> bool:

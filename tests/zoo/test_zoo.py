@@ -22,13 +22,7 @@ ENTRIES = [*keras_models.ENTRIES, *hugging_face_models.ENTRIES, *jax_models.ENTR
 BY_NAME = {f"{entry.library} {entry.name}": entry for entry in ENTRIES}
 
 # The libraries warn of their own deprecations.
-pytestmark = pytest.mark.filterwarnings("default")
-
-
-@pytest.fixture(autouse=True)
-def _standard_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = [pytest.mark.filterwarnings("default"), pytest.mark.usefixtures("lenient")]
 
 
 @pytest.fixture

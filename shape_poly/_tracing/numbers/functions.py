@@ -115,7 +115,8 @@ def _numpy_rounding(name: str, x: Any, decimals: int = 0) -> Any:
         return NotImplemented
     if type(x) is not Real:
         return as_kind(x, type(getattr(np, name)(kind_of(x)(1))))
-    name = ("ceil" if x < 0 else "floor") if name in ("trunc", "fix") else name
+    if name == "trunc":
+        name = "ceil" if guards.compare(x.scope, "<", x.formula, 0) else "floor"
     return _numpy_function("round" if name in ("rint", "around") else name, x)
 
 
@@ -179,8 +180,13 @@ _NUMPY_OPERATORS: dict[str, Function] = {
     "minimum": _MINIMUM,
     "clip": lambda x, low, high: _MINIMUM(_MAXIMUM(x, low), high),
 }
-_REDUCTIONS = {"prod": operator.mul, "sum": operator.add, "max": _MAXIMUM, "min": _MINIMUM}
-_SYMBOLIC: dict[Any, dict[str, Function]] = {
+_REDUCTIONS: dict[str, Function] = {
+    "prod": operator.mul,
+    "sum": operator.add,
+    "max": _MAXIMUM,
+    "min": _MINIMUM,
+}
+_SYMBOLIC: dict[Any, dict[str, Any]] = {
     builtins: {kind.__name__: functools.partial(_convert, kind) for kind in (int, float)},
     operator: {"index": _index},
     math: {

@@ -100,7 +100,13 @@ class Real:
         return guards.compare(self.scope, "!=", self.formula, 0)
 
     def __neg__(self) -> Any:
-        return self * -1
+        return apply("mul", self, -1)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return apply("floordiv", self, other), apply("mod", self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return apply("floordiv", other, self), apply("mod", other, self)
 
     def __pos__(self) -> "Real":
         return self
@@ -170,6 +176,9 @@ class NumpyArray(np.ndarray):
 
     def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.tolist(), self.aval.dtype)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array.view(NumpyArray) if array.ndim else array[()]
 
     def __getattr__(self, name: str) -> Any:
         if _makes_operand(name, sys._getframe(1)):
@@ -354,10 +363,6 @@ def _for_the_user(name: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    return a // b, a % b
-
-
 for _name in ARITHMETIC:
     for _is_reflected in (False, True):
         _special = f"__{'r' * _is_reflected}{_name}__"
@@ -365,5 +370,3 @@ for _name in ARITHMETIC:
         setattr(NumpySize, _special, _for_the_user(_name, _is_reflected))
 for _name in COMPARISONS:
     setattr(Real, f"__{_name}__", _method(_name))
-Real.__divmod__ = _divmod  # type: ignore[attr-defined]
-Real.__rdivmod__ = lambda self, other: _divmod(other, self)  # type: ignore[attr-defined]

@@ -16,7 +16,8 @@ from jax.extend.core import jaxpr_as_fun
 
 from shape_poly._algebra.expression import evaluate
 from shape_poly._tracing.dims import Dim, as_shape, is_ours, scope_of, tree_of
-from shape_poly._tracing.numbers.real import is_symbolic
+from shape_poly._tracing.general_paths import RESIZES_ONE_AXIS
+from shape_poly._tracing.numbers.real import as_kind, is_symbolic
 from shape_poly._tracing.patching import Original, module_beside
 from shape_poly._tracing.scope import RUNNING
 
@@ -102,7 +103,27 @@ def arange(
 def constant(original: Original, example: Any, value: Any) -> Any:
     if not is_symbolic(value):
         return original(example, value)
+    if type(example) in (int, float):
+        return as_kind(value, type(example))
     return lax.full_like(example, jnp.asarray(value), shape=())
+
+
+def bitcast(original: Original, x: Any, *, new_dtype: Any) -> Any:
+    old, new = (jax.dtypes.itemsize_bits(dtype) for dtype in (x.dtype, new_dtype))
+    if old == new or not _any_ours(x.shape):
+        return original(x, new_dtype=new_dtype)
+    wide, narrow = (jnp.dtype(f"uint{bits}") for bits in (max(old, new), min(old, new)))
+    parts = original(x, new_dtype=wide if old > new else narrow).astype(wide)
+    parts = (
+        lax.broadcast_in_dim(parts, (*x.shape, old // new), range(x.ndim)) if old > new else parts
+    )
+    shifts = lax.broadcasted_iota(wide, parts.shape, parts.ndim - 1) * wide.type(min(old, new))
+    bits = (
+        (parts >> shifts).astype(narrow)
+        if old > new
+        else lax.reduce_or(parts << shifts, [x.ndim - 1])
+    )
+    return original(bits, new_dtype=new_dtype)
 
 
 def composite(original: Original, *operands: Any, **params: Any) -> Any:
@@ -129,6 +150,30 @@ def shuffle(original: Original, key: Any, x: Any, axis: int) -> Any:
 def sizes_as_tuple(original: Original, shape: Any) -> Any:
     sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
     return as_shape(sizes) if _any_ours(sizes) else original(shape)
+
+
+def resize_image(original: Original, image: Any, shape: Any, method: Any, *options: Any) -> Any:
+    is_nearest = method in ("nearest", jax.image.ResizeMethod.NEAREST)
+    if is_nearest or len(shape) != np.ndim(image) or not _any_ours(np.shape(image), shape):
+        return original(image, shape, method, *options)
+    image = original(image, np.shape(image), method, *options)  # This promotes it.
+    for axis, new in enumerate(shape):
+        old, target = image.shape[axis], (*shape[: axis + 1], *image.shape[axis + 1 :])
+        token = RESIZES_ONE_AXIS.set(True)
+        try:
+            resized = original(image, target, method, *options)
+        finally:
+            RESIZES_ONE_AXIS.reset(token)
+        if is_ours(new - old):
+            padding = [(0, (new - old) * (i == axis), 0) for i in range(image.ndim)]
+            kept = lax.pad(image, np.zeros((), image.dtype), padding)
+            resized = lax.select(jnp.asarray(new - old) == 0, kept, resized)
+        image = resized
+    return image
+
+
+def positions(original: Original, *bounds: Any) -> Any:
+    return jnp.arange(*bounds) if _any_ours(bounds) else original(*bounds)
 
 
 def index_tuple(original: Original, index: Any) -> Any:

@@ -128,6 +128,20 @@ HOOKS: list[Callable[[], Hook]] = [
         "`resize` wants a shape of ints",
     ),
     lambda: _associative_scan(module_beside(lax.scan)),
+    lambda: Hook(
+        module_beside(jax.image.resize), "_resize", ours.resize_image,
+        "each axis whose size may stay would be a case",
+    ),
+    lambda: Hook(
+        lax.bitcast_convert_type_p, "bind", ours.bitcast,
+        "XLA cannot work out the shape of a cast to another width",
+        default=lax.bitcast_convert_type_p.bind,
+    ),
+    lambda: Hook(
+        module_beside(jax.nn.dot_product_attention), "range", ours.positions,
+        "a local window's mask is made from a `range`",
+        default=builtins.range,
+    ),
     lambda: _associative_scan(lax),
     _scan_lowering,
     lambda: _derivative(lax.reduce_prod_p, ours.product_jvp),

@@ -94,7 +94,7 @@ numpy("""
     isreal isrealobj isscalar iterable matrix_transpose modf nan_to_num ndim negative ones_like
     positive rad2deg radians ravel reciprocal rint rot90 round shape sign signbit sin sinc sinh size
     sort_complex spacing square squeeze tan tanh trace transpose trapezoid tril triu trunc
-    zeros_like cov corrcoef gradient lexsort histogram histogram_bin_edges unwrap
+    zeros_like cov corrcoef gradient histogram histogram_bin_edges unwrap
 """, plain, M)  # fmt: skip
 numpy("acos arccos arcsin arctanh asin atanh log log10 log1p log2 sqrt", unit, M)
 numpy("acosh arccosh", lambda f, x: f(1 + abs(x)), M)
@@ -150,6 +150,7 @@ numpy(
     *(lambda f, x, y: f([x, y]), M, M),
 )
 numpy("split hsplit vsplit dsplit", lambda f, x: f(x, 2), "2*n, 2*m, 2*n")
+numpy("lexsort", lambda f, x, y: f([x, y]), M, INTS)
 numpy("unstack", plain, "2, n")
 numpy("dot matmul", plain, M, "m, n")
 numpy("matvec", plain, M, W)
@@ -344,7 +345,6 @@ xla("axis_index axis_size", across_rows(lambda f, x: x + f("i")), M)
 xla("all_to_all", across_rows(lambda f, x: f(x, "i", 0, 0)), SQUARE)
 xla("psum_scatter", across_rows(lambda f, x: f(x, "i")), SQUARE)
 xla("pswapaxes", across_rows(lambda f, x: f(x, "i", 0)), SQUARE)
-xla("pbroadcast", across_rows(lambda f, x: f(x, "i", 0)), M)
 xla("ppermute", across_rows(lambda f, x: f(x, "i", [(0, 1), (1, 0)])), "2, n")
 xla("pshuffle", across_rows(lambda f, x: f(x, "i", [1, 0])), "2, n")
 
@@ -534,5 +534,7 @@ leave_out("it takes no traced array", "numpy", """
     trim_zeros
 """)  # fmt: skip
 leave_out(
-    "it runs only across devices", "lax", "pcast precv psend psum_scatter_start ragged_all_to_all"
+    "it runs only across devices",
+    "lax",
+    "pbroadcast pcast precv psend psum_scatter_start ragged_all_to_all",
 )

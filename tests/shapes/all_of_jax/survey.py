@@ -40,11 +40,15 @@ class Trial:
                 raise
             return sizes, arguments, None
 
-    def check_export(self, constraints=None):
+    def check_export(self, constraints=None, disabled_checks=()):
         export = shape_poly.export_program(
-            self.fn, *self.specs, constraints=constraints or self.bounds
+            self.fn,
+            *self.specs,
+            constraints=constraints or self.bounds,
+            disabled_checks=disabled_checks,
         )
-        with warnings.catch_warnings(action="error", category=UserWarning):  # if it gives up sizes
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "export_program")  # It may give up no size.
             program = export(*self.example)
         for sizes, arguments, expected in self.runs:
             if expected is not None and (not constraints or program.accepts(*arguments)):
@@ -63,10 +67,8 @@ class Trial:
 
     def check_jit(self):
         """`shape_poly.jit` is the remedy where `masked` refuses."""
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            found = shape_poly.jit(self.fn, *self.specs)(*self.example)
+        found = shape_poly.jit(self.fn, *self.specs)(*self.example)
         self._compare(found, self.runs[0][2], SIZES[0])
-        return caught
 
     def plain_export_works(self):
         """Whether `jax.export` exports it for every size, and is right."""

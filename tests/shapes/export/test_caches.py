@@ -36,7 +36,7 @@ def test_a_size_that_is_proved_to_be_one_shares_no_trace_with_one(call_with):
         parity = (x.shape[0] + 1) // 2 - x.shape[0] // 2
         if x.shape[0] % 2 == 1 and not trace_counts:
             assert parity == 1
-            assert not isinstance(parity, int)
+            assert jax.export.is_symbolic_dim(parity)
             trace_counts.update(count_traces(parity) for _ in range(TRIES))
         return x
 
@@ -68,7 +68,7 @@ def test_a_size_that_is_proved_to_be_zero_is_false_inside_jax():
 
     def fn(x):
         parity = (x.shape[0] + 1) // 2 - x.shape[0] // 2
-        if x.shape[0] % 2 == 0 and not isinstance(parity, int):
+        if x.shape[0] % 2 == 0 and jax.export.is_symbolic_dim(parity):
             answers.append(truth(parity))
         return x
 

@@ -3,12 +3,11 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from shape_poly import InconclusiveDimensionOperation, export, export_program
-from tests.shapes.support import assert_as_jit, assert_close, normal
+from tests.shapes.support import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("lenient")
 each_export = pytest.mark.parametrize("export_with", [export, export_program])
@@ -21,22 +20,19 @@ class Box:
     label: object = dataclasses.field(default=None, metadata={"static": True})
 
 
-def square_if_int(x):
-    k = x.shape[0]
-    return jnp.zeros((k, k) if isinstance(k, int) else k)
+def boxed(x):
+    return Box(x, x.shape[0])
 
 
 @each_export
 @pytest.mark.parametrize(
     ("fn", "complaint"),
     [
-        (square_if_int, r"float32\[5\], not float32\[5, 5\]"),
-        (lambda x: x.astype(np.uint8) * np.prod(x.shape), r"uint8\[5\], not int32"),
-        (lambda x: x.astype(jnp.bfloat16) / np.power(x.shape[0], 0.5), "bfloat16.*not float32"),
-        (lambda x: Box(x, x.shape[0]), "static fields"),
-        (lambda x: {x.shape[0]: x}, "static fields"),
+        (lambda x: x[: jax.export.is_symbolic_dim(len(x)) + 1], r"float32\[.*\], not float32\[1\]"),
+        (boxed, "static fields"),
+        (lambda x: {x.shape[0]: x}, "static fields|not a Python integer"),
     ],
-    ids=["type test", "NumPy integer", "NumPy float", "static field", "dict key"],
+    ids=["shape", "static field", "dict key"],
 )
 def test_results_of_other_types_are_refused(export_with, fn, complaint):
     with pytest.raises(InconclusiveDimensionOperation, match=complaint) as caught:
@@ -45,8 +41,8 @@ def test_results_of_other_types_are_refused(export_with, fn, complaint):
 
 
 def test_with_few_sizes_each_is_a_case():
-    program = export_program(square_if_int, "n", constraints=["n <= 3"])(normal(2))
-    assert_as_jit(program, square_if_int, normal(1), normal(2), normal(3))
+    program = export_program(boxed, "n", constraints=["n <= 3"])(normal(2))
+    assert [program(normal(n)).label for n in (1, 2, 3)] == [1, 2, 3]
 
 
 def test_a_static_field_that_is_made_in_each_trace_is_no_difference():

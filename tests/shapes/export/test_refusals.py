@@ -241,9 +241,8 @@ def test_a_function_may_catch_an_open_question_only_to_raise_again():
 @pytest.mark.parametrize(
     ("fn", "culprit"),
     [
-        (lambda x: jnp.fft.fft(x), "jax.numpy.fft.fft"),
-        (lambda x: lax.associative_scan(jnp.add, x), "jax.lax.associative_scan"),
-        (lambda x: jax.random.permutation(jax.random.key(0), x), "jax.random.permutation"),
+        (lambda x: jnp.poly(x), "jax.numpy.poly"),
+        (lambda x: jnp.array(jnp.unstack(x)), "jax.numpy.unstack"),
     ],
 )
 def test_a_gap_in_jax_is_named_with_remedies_that_work(fn, culprit):
@@ -275,9 +274,8 @@ def test_a_size_that_keeps_growing_is_refused():
             r"jnp\.asarray\(table\)",
         ),
         (lambda x: x * np.arange(64.0)[x.shape[0]], IndexError, r"jnp\.asarray\(table\)"),
-        (lambda x: x / len(x), TypeError, "not a Python integer"),
-        (lambda x: x / math.sqrt(x.shape[0]), TypeError, "not a Python integer"),
-        (lambda x: x / int(x.shape[0]), shape_poly.InconclusiveDimensionOperation, "not a Python"),
+        (lambda x: x / sum(range(len(x))), TypeError, "not a Python integer"),
+        (lambda x: x / math.factorial(len(x)), shape_poly.InconclusiveDimensionOperation, "not a"),
     ],
 )
 def test_a_size_used_as_a_python_integer(fn, error, advice):

@@ -30,32 +30,42 @@ USES = {
     ),
     "broadcast_in_dim": lambda x: lax.broadcast_in_dim(x[:1], x.shape, (0, 1)),
     "_solve": lambda x: jnp.linalg.solve(
-        jnp.eye(2) + 0.1 * x[:, :1, None], jnp.ones((len_of(x), 2, 1))
+        jnp.eye(2) + 0.1 * x[:, :1, None], jnp.ones((len(x), 2, 1))
     ),
     "_conv_general_dilated_batch_rule": lambda x: jax.vmap(conv, (0, None))(x[1:, None], normal(3)),
     "_conv_general_dilated_transpose_rhs": lambda x: jax.grad(lambda k: conv(x[1:], k).sum())(
         normal(3)
     ),
-    "_scan_impl": lambda x: lax.scan(lambda c, y: (c + y, c), x[0], x[1:]),
-    "_take": lambda x: jnp.take(x, jnp.arange(len_of(x) - 1), 0),
-    "cumred_reduce_window_impl": lambda x: lax.cummax(x[1:]),
+    "_scan_impl": lambda x: lax.scan(lambda c, _: (2 * c, None), x, length=len(x) - 1),
+    "divide_shape_sizes": lambda x: x.reshape(len(x), -1),
+    "det": lambda x: jnp.linalg.det(x @ x.T + jnp.eye(len(x))),
+    "slogdet": lambda x: jnp.linalg.slogdet(x @ x.T + jnp.eye(len(x))),
+    "_take": lambda x: jnp.take(x, jnp.arange(len(x) - 1), 0),
+    "vectorize": lambda x: jnp.vectorize(jnp.dot, signature="(k),(k)->()")(x[:, None], x),
     "_get_sharding_for_varying_out_shape": lambda x: (
         x[:1],
-        jnp.pad(x, ((0, len_of(x) - 1), (0, 0))),
+        jnp.pad(x, ((0, len(x) - 1), (0, 0))),
     ),
-    "_tile_abstract_eval": lambda x: jnp.tile(x, (len_of(x), 1)),
-    "_tile_sharding_rule": lambda x: jnp.tile(x, (len_of(x), 1)),
+    "_tile_abstract_eval": lambda x: jnp.tile(x, (len(x), 1)),
+    "_tile_sharding_rule": lambda x: jnp.tile(x, (len(x), 1)),
 }
-
-
-def len_of(x):
-    return x.shape[0]
 
 
 @pytest.mark.parametrize("name", sorted(general_paths.JAX_FUNCTIONS))
 def test_a_listed_functions_general_path_is_right_at_equal_sizes(name):
-    exported = export(USES[name], "n, m")(normal(3, 4))  # One program, so it took that path.
-    assert_as_jit(exported.call, USES[name], normal(1, 1), normal(1, 3), normal(2, 2), normal(2, 1))
+    export(USES[name], "n, m")(normal(3, 4))  # One program, so it takes that path.
+    program = export_program(USES[name], "n, m")(normal(3, 4))  # It also traces a divisor of zero.
+    assert_as_jit(program, USES[name], normal(1, 1), normal(1, 3), normal(2, 2), normal(2, 1))
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+def test_jaxs_resize_is_one_program_and_leaves_an_axis_that_keeps_its_size(method):
+    def fn(x):
+        return jax.image.resize(x, (1, 4), method)
+
+    exported = export(fn, "n, m")(normal(3, 5))
+    np.testing.assert_array_equal(exported.call(NOT_FINITE), NOT_FINITE)
+    assert_as_jit(exported.call, fn, normal(3, 4), normal(1, 7))
 
 
 def in_jax(fn):

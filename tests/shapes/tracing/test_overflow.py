@@ -95,8 +95,8 @@ def test_a_result_past_int32_is_refused():
 
 
 def test_no_division_by_zero_kills_the_process():
-    exported = export(lambda x: jnp.resize(x[1:], (2, 2)), "h")(normal(4))
-    assert_close(exported.call(normal(3)), jnp.resize(normal(3)[1:], (2, 2)))
+    exported = export(lambda x: x[1:].reshape(len(x) - 1, -1), "h")(normal(4))
+    assert_close(exported.call(normal(3)), normal(3)[1:, None])
     with pytest.raises(ValueError, match="h >= 2"):
         exported.call(normal(1))
     with pytest.raises(ValueError, match="refining"):
@@ -105,14 +105,6 @@ def test_no_division_by_zero_kills_the_process():
     for call in (in_a_spec.call, reloaded(in_a_spec).call):
         with np.errstate(divide="ignore"), pytest.raises(ValueError, match=r"zero|refining|match"):
             call(normal(2, 1, 2))
-
-
-@jax.numpy_dtype_promotion("standard")
-def test_a_float_times_a_size_is_computed_in_float32():
-    """So the docs say. In Python's float64, 0.3 * 50 is not above 15."""
-    in_floats = export(lambda x: (jnp.arange(x.size) < 0.3 * x.size).sum(), "n")(normal(2))
-    in_integers = export(lambda x: (10 * jnp.arange(x.size) < 3 * x.size).sum(), "n")(normal(2))
-    assert (in_floats.call(normal(50)), in_integers.call(normal(50))) == (16, 15)
 
 
 def random_size(rng, depth):

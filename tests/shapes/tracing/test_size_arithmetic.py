@@ -1,7 +1,5 @@
 """Sizes that meet arrays, floats, divisions and clamps under `export`."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,9 +78,7 @@ def test_clamps_too_deep_to_load_are_refused():
 @pytest.mark.parametrize(
     ("use", "advice"),
     [
-        (lambda h, w: 1 if h / w > 1 else 2, "Keep to integers"),
-        (lambda h, w: int(h * 0.5), "Keep to integers"),
-        (lambda h, w: math.ceil(h / 2), "Keep to integers"),
+        (lambda h, w: 1 if h * np.float32(0.5) > 1 else 2, "Python's floats"),
         (lambda h, w: {4: 1.0}[h], "in a dict"),
     ],
 )
