@@ -61,10 +61,17 @@ def shards_along(array: Any) -> Shape:
 
 
 def _resized(data: np.ndarray, shape: Shape) -> np.ndarray:
-    result = np.zeros((*shape, *data.shape[len(shape) :]), data.dtype)
+    full = (*shape, *data.shape[len(shape) :])
+    result = np.zeros(full, data.dtype) if data.nbytes < 2**16 else _aligned_zeros(full, data.dtype)
     corner = tuple(slice(min(pair)) for pair in zip(shape, data.shape, strict=False))
     result[corner] = data[corner]
     return result
+
+
+def _aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """XLA takes an array without copying it if that starts at a multiple of 64 bytes."""
+    room = np.zeros(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % 64)
 
 
 def _through_numpy(array: jax.Array, shape: Shape) -> jax.Array:

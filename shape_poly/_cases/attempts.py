@@ -91,8 +91,9 @@ class CaseTracer(Generic[Product]):
         self.request, self._how = request, how
         self._lessons = Lessons()
         self._compared: set[Any] = set()  # what could not be followed, but gave the right values
-        if how.view and (own := getattr(inspect.unwrap(request.options.fn), "__globals__", None)):
-            self._lessons.shadow(own)
+        if how.view and hasattr(fn := inspect.unwrap(request.options.fn), "__globals__"):
+            self._lessons.shadow(fn.__globals__)
+            observed.shadow_type_tests(self._lessons, fn.__code__, fn.__globals__, ())
 
     def follow(self, sizes: Sizes, known: Sequence[Condition] = ()) -> Outcome[Product]:
         """The outcome at `sizes`. Its conditions begin with the `known` ones, which hold there."""

@@ -19,7 +19,7 @@ from shape_poly._tracing.dispatch import is_jitted
 from shape_poly._tracing.frames import Line
 from shape_poly._tracing.scope import ExportScope
 
-MAX_TEXTS = 8  # further traces, for a function that turns a size into text
+MAX_TEXTS = 16  # further traces, for a function that turns a size into text
 
 
 class Staged(NamedTuple):
@@ -52,9 +52,9 @@ def texts_to_try(scope: ExportScope) -> list[list[str]]:
     """Digits that a formatted size might be, with those that the code could be looking for."""
     if not scope.formatted:
         return []
-    texts = (c for code in scope.formatted for c in code.co_consts if isinstance(c, str | tuple))
-    sought = filter(None, (re.findall(r"\d+", str(text)) for text in texts))
-    return [[*map(str, scope.sizes.values())], ["1234567890"], *sought][:MAX_TEXTS]
+    texts = (text for _, within_reach in scope.formatted.values() for text in within_reach)
+    sought = dict.fromkeys(filter(None, (tuple(re.findall(r"\d+", text)) for text in texts)))
+    return [[*map(str, scope.sizes.values())], ["1234567890"], *map(list, sought)][:MAX_TEXTS]
 
 
 def require_same_program(scope: ExportScope, ours: Staged, other: Staged | None) -> None:
@@ -66,7 +66,7 @@ def require_same_program(scope: ExportScope, ours: Staged, other: Staged | None)
 
     if other is None or text(ours) != text(other):
         raise UnfollowedError(
-            [*scope.formatted.values()][:1],
+            [line for line, _ in scope.formatted.values()][:1],
             "It turns a size into text, and what it computes depends on that text.",
         )
 

@@ -131,9 +131,9 @@ def export_program(
                 raise refusal.unexportable(request, at_example)
             concrete = request.concrete_arguments(first.sizes)
             require_unchanged_arguments(options.caller, fn, concrete, examples.call)
-            traced = first.product.traced
-            signature = signatures.signature_of(request, examples, traced, stage, donated)
-            contents, given_up = _gather(request, signature, found := cases.starting_from(first))
+            signature = signatures.signature_of(request, examples, first.product.traced, donated)
+            found = cases.starting_from(first)
+            contents, given_up = _gather(request, signature, found, examples, stage)
             if first is not at_example and not found.is_small(at_example.claims):
                 raise refusal.unexportable(request, at_example)
         if given_up:
@@ -172,7 +172,11 @@ def _jitted_afresh(fn: Callable[..., Any]) -> Any:
 
 
 def _gather(
-    request: Request, signature: Signature, found: Exploration[_Lowered]
+    request: Request,
+    signature: Signature,
+    found: Exploration[_Lowered],
+    examples: signatures.Examples,
+    stage: Callable[..., Any],
 ) -> tuple[Contents, list[str]]:
     options, pool = request.options, WeightPool()
     without_fn = options._replace(fn=len)  # A program must not keep the model alive.
@@ -201,6 +205,9 @@ def _gather(
                 classes=jax.tree.structure(traced.out_info),
             )
             cases.append(case)
+            signature = signatures.with_weak_types(
+                signature, request, examples, stage, outcome.sizes, traced
+            )
         elif outcome.status == "untraceable":
             given_up.append(refusal.given_up(request, outcome))
         if found.count_left() > options.max_cases and (small := found.only_small_left()):

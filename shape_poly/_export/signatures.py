@@ -1,5 +1,6 @@
 """Works out what a program takes, from the examples and from how the function was traced."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from shape_poly._algebra.expression import Sizes
 from shape_poly._bucketing.arguments import names_by_position
 from shape_poly._cases.request import Request
 from shape_poly._masking.interpreter import equations
@@ -60,42 +62,22 @@ def signature_of(
     request: Request,
     examples: Examples,
     traced: Any,
-    stage: Callable[..., Any],
     donate_argnums: Sequence[int],
 ) -> Signature:
-    """`traced` is the first case, and `stage` traces again."""
+    """`traced` is the first case."""
     count = sum(not parameter.is_keyword_only for parameter in examples.parameters)
     if outside := [i for i in donate_argnums if not -count <= i < count]:
         raise ValueError(
             f"export_program: `donate_argnums` has {outside[0]}, but there are {count} positional "
             "arguments. Give the position of one of those."
         )
-    numbers, keywords = static_arguments(request.options.fn)
-    dynamic = [
-        i
-        for i, parameter in enumerate(examples.parameters)
-        if not (parameter.name in keywords if i >= count else {i, i - count} & {*numbers})
-    ]
+    dynamic = _dynamic(request, examples)
     positional, named = traced.args_info
     infos = (*positional, *(named[name] for name in sorted(named)))
     avals, leaves = traced.jaxpr.in_avals, jax.tree.leaves(infos)
     positions = [i for i, info in enumerate(infos) for _ in jax.tree.leaves(info)]
     paths = [f"args{jax.tree_util.keystr(path)}" for path, _ in jax.tree.leaves_with_path(infos)]
     names = traced.jaxpr.jaxpr.debug_info.arg_names or paths
-    concrete = request.concrete_arguments(request.example)
-
-    def stage_dynamic(types: Sequence[Any]) -> Any:
-        changed = dict(
-            zip(dynamic, jax.tree.unflatten(jax.tree.structure(infos), types), strict=True)
-        )
-        return stage(*(changed.get(i, value) for i, value in enumerate(concrete)))
-
-    example_shapes = [np.shape(leaf) for leaf in jax.tree.leaves([concrete[i] for i in dynamic])]
-    types = [
-        jax.ShapeDtypeStruct(shape, aval.dtype, weak_type=aval.weak_type)
-        for shape, aval in zip(example_shapes, avals, strict=True)
-    ]
-    flexible = _flexible(types, stage_dynamic, traced.jaxpr)
     donated = {i % count for i in donate_argnums}
     shapes = request.shapes(dynamic)
     arguments = tuple(
@@ -104,7 +86,7 @@ def signature_of(
             names[i] or paths[i],
             aval.dtype,
             shapes[i],
-            None if i in flexible else aval.weak_type,
+            None,
             leaves[i].donated or dynamic[positions[i]] in donated,
         )
         for i, aval in enumerate(avals)
@@ -113,6 +95,45 @@ def signature_of(
     static = {path: [type(node).__name__, static_fields.digest(node)] for path, node in nodes}
     parameters = tuple(examples.parameters[i] for i in dynamic)
     return Signature(describe(infos), parameters, arguments, request.given, static)
+
+
+def with_weak_types(
+    signature: Signature,
+    request: Request,
+    examples: Examples,
+    stage: Callable[..., Any],
+    sizes: Sizes,
+    traced: Any,
+) -> Signature:
+    """`signature`, with each weak type fixed that matters in the case traced at `sizes`."""
+    dynamic, concrete = _dynamic(request, examples), request.concrete_arguments(sizes)
+    leaves, structure = jax.tree.flatten([concrete[i] for i in dynamic])
+
+    def stage_dynamic(types: Sequence[Any]) -> Any:
+        changed = dict(zip(dynamic, jax.tree.unflatten(structure, types), strict=True))
+        return stage(*(changed.get(i, value) for i, value in enumerate(concrete)))
+
+    types = [
+        jax.ShapeDtypeStruct(np.shape(leaf), aval.dtype, weak_type=aval.weak_type)
+        for leaf, aval in zip(leaves, traced.jaxpr.in_avals, strict=True)
+    ]
+    flexible = _flexible(types, stage_dynamic, traced.jaxpr)
+    arguments = (
+        argument if i in flexible else argument._replace(is_weak=types[i].weak_type)
+        for i, argument in enumerate(signature.arguments)
+    )
+    return dataclasses.replace(signature, arguments=tuple(arguments))
+
+
+def _dynamic(request: Request, examples: Examples) -> list[int]:
+    """The positions of the examples that are not static."""
+    numbers, keywords = static_arguments(request.options.fn)
+    count = sum(not parameter.is_keyword_only for parameter in examples.parameters)
+    return [
+        i
+        for i, parameter in enumerate(examples.parameters)
+        if not (parameter.name in keywords if i >= count else {i, i - count} & {*numbers})
+    ]
 
 
 def _flexible(types: Sequence[Any], stage: Callable[..., Any], jaxpr: Any) -> set[int]:

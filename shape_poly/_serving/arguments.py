@@ -50,7 +50,11 @@ def as_array(argument: Argument, value: Any) -> Any:
     if array.shape != argument.shape and not _fits(argument, array.shape):
         _refuse_type(argument, f"{array.dtype}{list(array.shape)}")
     if argument.is_weak is not None and argument.is_weak != _is_weak(value):
-        wanted = "a Python number" if argument.is_weak else f"an array of {argument.dtype}"
+        wanted = (
+            f"a Python {type(np.zeros((), argument.dtype).item()).__name__}"
+            if argument.is_weak
+            else f"an array of {argument.dtype}"
+        )
         raise ValueError(
             f"The program cannot take {argument}: the example was {'not ' * (not argument.is_weak)}"
             f"weakly typed, and the function's dtypes depend on that. Pass {wanted}, or export "

@@ -14,7 +14,7 @@ from shape_poly._serving.contents import Contents, StoredCase
 from shape_poly._serving.padding import Slot
 from shape_poly._serving.placement import PlacedWeights, Placement, placement_of
 from shape_poly._serving.signature import Shapes
-from shape_poly._serving.transforms import Flat, transformable
+from shape_poly._serving.transforms import Flat, transformable, uncommitted
 
 MAX_COMPILED = 64  # sets of sizes, besides those that were warmed
 
@@ -38,7 +38,9 @@ class Executable:
         self._compiled: Any = None  # for the default device
         self._lock = threading.Lock()
         donated = [1 + i for i, argument in enumerate(arguments) if argument.is_donated]
-        self._jitted = jax.jit(lambda own, *arrays: program(own, arrays), donate_argnums=donated)
+        self._jitted = jax.jit(
+            lambda own, *arrays: uncommitted(program, own, arrays), donate_argnums=donated
+        )
         self._transformable = jax.jit(transformable(program, contents.vjp_order))
 
     def __call__(self, arrays: list[Any]) -> list[Any]:
@@ -50,7 +52,10 @@ class Executable:
         if self._compiled is None:
             self._compile()
         with jax.disable_jit(False):
-            return self._compiled(self._weights_at(None), *arrays)
+            results = self._compiled(self._weights_at(None), *arrays)
+        # One program serves committed arrays and others, so that warming either warms both.
+        committed = next((x for x in arrays if getattr(x, "committed", False)), None)
+        return results if committed is None else jax.device_put(results, committed.device)
 
     def warm(self, arrays: list[Any]) -> None:
         if (placement := placement_of(arrays)) is None:

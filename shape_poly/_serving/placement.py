@@ -19,12 +19,14 @@ def _first_device() -> Any:
 
 
 def placement_of(arrays: Sequence[Any]) -> Placement:
-    """That of the committed arrays, or else the default device."""
+    """That of the committed arrays, or else the mesh or the default device that is set."""
     shardings = {
         array.sharding
         for array in arrays
         if (array.committed if isinstance(array, jax.Array) else getattr(array, "sharding", None))
     }
+    if not jax.sharding.get_abstract_mesh().empty and not shardings:
+        return jax.sharding.get_mesh()
     places = {*map(_place, shardings)} or {jax.config.jax_default_device}  # type: ignore[attr-defined]
     place = next((place for place in places if place not in (None, _first_device())), None)
     return jax.local_devices(backend=place)[0] if isinstance(place, str) else place

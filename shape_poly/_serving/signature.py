@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import reprlib
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -101,7 +102,9 @@ class Signature:
         """The function was traced for the example's class and static fields."""
         given = type(node).__name__
         exported, digest = self.static_fields.get(path, (None, ""))
-        if given == exported and static_fields.digest(node, like=digest) != digest:
+        if given != exported and isinstance(node, OrderedDict) and [*node] != sorted(node):
+            fault = "has its keys in another order than the example had"
+        elif given == exported and static_fields.digest(node, like=digest) != digest:
             fault = "has other static fields than the example had"
         elif given != exported and not (
             isinstance(node, Mapping) or (is_namedtuple(node) and not exported)

@@ -6,6 +6,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Mapping, Set
 from types import CodeType
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 
 MAX_DEPTH = 48
 _MARK = "2:"  # A digest without it was written in format version 1.
+_BOOKKEEPING = re.compile(r"__(dict|weakref|doc|module)__|_\w*(hash|cache)\w*")
 _PLAIN = (int, float, complex, str, bytes, enum.Enum, np.dtype, np.generic)
 
 
@@ -69,26 +71,40 @@ def _parts(value: Any) -> list[Any]:
         names = [field.name for field in dataclasses.fields(value) if field.compare]
     else:
         names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
-        names = [n for n in names if not any(word in n for word in ("__", "hash", "cache"))]
-    return [type(value).__name__, {name: getattr(value, name, None) for name in names}]
+        names = [name for name in names if not _BOOKKEEPING.fullmatch(name)]
+    fields = {name: getattr(value, name, None) for name in names}
+    return [type(value).__name__, fields or re.sub(r"0x\w+", "", repr(value))]
 
 
 def _parts_of_function(function: Any) -> list[Any]:
-    if "<" not in function.__qualname__:  # Its name identifies it, whatever its library's version.
-        return [function.__qualname__]
+    name = function.__code__.co_qualname  # A decorator may have changed the function's own.
+    if "<" not in name:  # That identifies it, whatever its library's version.
+        return [name]
     cells = [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
-    defaults = function.__defaults__, function.__kwdefaults__
-    return [function.__qualname__, _outline(function.__code__), cells, *defaults]
+    return [
+        name,
+        _outline(function.__code__),
+        cells,
+        function.__defaults__,
+        function.__kwdefaults__,
+    ]
 
 
 def _outline(code: CodeType) -> list[Any]:
-    """What tells two lambdas apart, and does not depend on the version of Python."""
-    steps = dis.get_instructions(code)
-    operators = [
-        step.argrepr for step in steps if step.opname == "BINARY_OP" and step.argrepr != "[]"
-    ]
-    numbers = {c for c in code.co_consts if isinstance(c, int | float)}
-    return [{*code.co_names}, numbers, operators]
+    """Its names, constants and operators in order, which seldom depend on the version of Python."""
+    outline = []
+    for step in dis.get_instructions(code):
+        is_constant = step.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
+        is_keywords = isinstance(step.argval, tuple) and str in map(type, step.argval)
+        if inspect.iscode(step.argval):
+            outline += _outline(step.argval)
+        elif step.opcode in dis.hasname or step.opname == "COMPARE_OP":
+            outline.append(step.argval)
+        elif (is_constant and not is_keywords and step.argval is not None) or (
+            step.opname in ("BINARY_OP", "UNARY_NEGATIVE") and step.argrepr != "[]"
+        ):
+            outline.append(step.argval if is_constant else step.argrepr)
+    return outline
 
 
 def _text_of_version_1(value: Any, depth: int) -> str:

@@ -1,4 +1,4 @@
-"""Lets an exported function run under `vmap`, for which JAX has no rule, and under `grad` there."""
+"""Lets an exported function act under `jit`, `vmap` and `grad` as any other function does."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
 
 Flat: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], list[Any]]  # of constants and arguments
 
@@ -41,6 +43,22 @@ def transformable(fn: Flat, vjp_order: int) -> Flat:
 
     result.defvjp(forward, backward)
     return result
+
+
+def uncommitted(fn: Flat, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """Calls `fn` out of `jit`'s sight, which commits the results of an export to their device."""
+    count = len(constants)
+    flat = jax.make_jaxpr(lambda *xs: fn(xs[:count], xs[count:]))(*constants, *arguments)
+    return _hidden_p.bind(
+        *constants, *arguments, run=jaxpr_as_fun(flat), types=tuple(flat.out_avals)
+    )
+
+
+_hidden_p = Primitive("program")
+_hidden_p.multiple_results = True
+_hidden_p.def_impl(lambda *arrays, run, types: run(*arrays))
+_hidden_p.def_abstract_eval(lambda *_, run, types: types)
+mlir.register_lowering(_hidden_p, mlir.lower_fun(_hidden_p.impl))
 
 
 def _is_inexact(array: Any) -> bool:

@@ -5,15 +5,24 @@ import functools
 import inspect
 import itertools
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+COLLECTING = ("BUILD_SET", "SET_ADD", "SET_UPDATE", "MAP_ADD")
 _NEVER_FALL_THROUGH = ("RETURN", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _NAMES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
-def operation(frame: FrameType) -> str:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+def offset(frame: FrameType) -> int:
+    """Where the running instruction begins. During an inlined call, `f_lasti` is past its cache."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while dis.opname[code[at]] == "CACHE":
+        at -= 2
+    return at
+
+
+def operation(frame: FrameType, at: int | None = None) -> str:
+    return dis.opname[frame.f_code.co_code[offset(frame) if at is None else at]]
 
 
 def has_raised(frame: FrameType) -> bool:
@@ -27,7 +36,7 @@ def is_in_try(frame: FrameType) -> bool:
 
 def callee(frame: FrameType) -> Any:
     """What `frame` is calling. None if it is not at a call, or if no plain name gives that."""
-    names = _calls(frame.f_code).get(frame.f_lasti) if "CALL" in operation(frame) else None
+    names = _calls(frame.f_code).get(offset(frame)) if "CALL" in operation(frame) else None
     return _resolve(frame, names.names) if names else None
 
 
@@ -39,29 +48,52 @@ def enclosing_callees(frame: FrameType) -> list[Any]:
 
 def is_loading_callee(frame: FrameType) -> bool:
     """Whether `frame` is loading `f` for `f(x)`, or for `module.f(x)`."""
-    return frame.f_lasti in _callee_loads(frame.f_code)
+    return offset(frame) in _callee_loads(frame.f_code)
 
 
-def passes_temporary(frame: FrameType) -> bool:
-    """Whether the last argument of the call that `frame` is at was made for that call."""
-    return not _last_argument(frame).opname.startswith(("LOAD", "BINARY"))
+class Counted(NamedTuple):
+    """The argument of a call such as `len(...)`, which the function never looks into.
+
+    Attributes:
+        call: The offsets of the call that made it. None if a display or a comprehension did.
+        is_named: Whether it is also kept in a local variable, which is only iterated.
+    """
+
+    call: range | None
+    is_named: bool
 
 
-def passes_local_that_is_only_iterated(frame: FrameType) -> bool:
-    """Whether that argument is a local variable in which the function looks nothing up."""
-    argument = _last_argument(frame)
-    steps = itertools.pairwise(s for s in _instructions(frame.f_code) if s.opname != "PRECALL")
-    return argument.opname.startswith("LOAD_FAST") and all(
-        use.opname.startswith(("CALL", "UNPACK", "GET_ITER", "FORMAT")) or use.argval == "pop"
-        for load, use in steps
-        if _loads(load, argument.argval)
-    )
+def counted_argument(frame: FrameType) -> Counted | None:
+    """None if the last argument of the call that `frame` is at may have other uses."""
+    steps = [step for step in _instructions(frame.f_code) if step.opname != "PRECALL"]
+    index = next(i for i, step in enumerate(steps) if step.offset >= offset(frame)) - 1
+    if is_named := steps[index].opname.startswith("LOAD_FAST"):
+        name = steps[index].argval
+        stores = [i for i, step in enumerate(steps) if _uses(step, "STORE_FAST", name)]
+        uses = [use for load, use in itertools.pairwise(steps) if _uses(load, "LOAD_FAST", name)]
+        harmless = ("CALL", "UNPACK", "GET_ITER", "FORMAT")
+        if len(stores) != 1 or not all(
+            u.opname.startswith(harmless) or u.argval == "pop" for u in uses
+        ):
+            return None
+        index = stores[0] - 1
+        while steps[index].opname == "STORE_FAST":  # A comprehension restores its variables.
+            index -= 1
+    maker = steps[index]
+    if maker.opname.startswith("CALL") and steps[index - 1].opname != "GET_ITER":
+        return Counted(range(steps[index - 1].offset + 1, maker.offset + 1), is_named)
+    is_collected = maker.opname.startswith((*COLLECTING, "CALL", "END_FOR", "SWAP", "STORE", "POP"))
+    return Counted(None, is_named) if is_collected else None
 
 
-def _last_argument(frame: FrameType) -> dis.Instruction:
-    steps = _instructions(frame.f_code)
-    call = [step for step in steps if step.offset <= frame.f_lasti][-1]
-    return [s for s in steps if s.offset < call.offset and s.opname != "PRECALL"][-1]
+@functools.lru_cache(maxsize=4096)
+def tests_a_type(code: CodeType) -> bool:
+    """Whether it does anything with the result of `type(x)` but name it or call it."""
+    if "type" not in code.co_names:
+        return False
+    following = {step.offset: step.opname for step in _instructions(code)}
+    ends = (call.offsets.stop for call in _calls(code).values() if call.names == ["type"])
+    return any(not following[end].startswith((*_ATTRIBUTES, "FORMAT")) for end in ends)
 
 
 @functools.lru_cache(maxsize=256)
@@ -143,9 +175,9 @@ def _resolve(frame: FrameType, names: list[str]) -> Any:
     return value
 
 
-def _loads(step: dis.Instruction, name: Any) -> bool:
+def _uses(step: dis.Instruction, kind: str, name: Any) -> bool:
     names = step.argval if isinstance(step.argval, tuple) else [step.argval]
-    return "LOAD_FAST" in step.opname and name in names
+    return kind in step.opname and name in names
 
 
 @functools.lru_cache(maxsize=256)

@@ -64,6 +64,10 @@ def is_users(frame: FrameType | None) -> bool:
     return frame is None or _role(frame) == "user"
 
 
+def is_users_module(namespace: Namespace) -> bool:
+    return _role_of_module(namespace.get("__name__"), namespace.get("__file__")) == "user"
+
+
 def is_transparent(frame: FrameType) -> bool:
     if frame.f_code.co_name == "__hash__" or _role(frame) in ("python", "hook"):
         return True

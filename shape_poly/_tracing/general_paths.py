@@ -25,6 +25,7 @@ JAX_FUNCTIONS = {
     "_conv_general_dilated_batch_rule",
     "_conv_general_dilated_transpose_rhs",
     "_scan_impl",
+    "_searchsorted_impl",
     "_take",
     # These keep the sharding of an axis whose size does not change.
     "_get_sharding_for_varying_out_shape",

@@ -14,12 +14,11 @@ from jax.export import symbolic_shape
 from jax.extend.core import primitives
 from jax.interpreters import mlir, partial_eval
 
-from shape_poly._tracing import arithmetic, operators, probes, tracing, weights
+from shape_poly._tracing import arithmetic, operators, probes, shape_checks, tracing, weights
 from shape_poly._tracing.dims import SymbolicDim, UnsupportedJaxError
 from shape_poly._tracing.numbers import real
 from shape_poly._tracing.patching import Hook, module_beside
 from shape_poly._tracing.probes import asks, settles, traced
-from shape_poly._tracing.shims import replacements
 from shape_poly._tracing.shims import table as shims
 
 _LOCK = threading.RLock()
@@ -73,10 +72,22 @@ def _sizes() -> list[Hook]:
             "bit_length", op.bit_length, missing, lambda a, b: callable(a.bit_length),
             default=property(),
         ),
-        on_size("__abs__", op.absolute, missing, lambda a, b: abs(-a) == a, default=None),
         *(
-            on_size(name, partial(op.bitwise, sign), missing, probes.is_size(name), default=None)
-            for name, sign in {"__and__": "&", "__lshift__": "<<", "__rshift__": ">>"}.items()
+            on_size(name, partial(op.unary, name[2:-2]), missing, probes.gives_size(name), None)
+            for name in ("__abs__", "__invert__", "__pos__")
+        ),
+        *(
+            on_size(
+                f"__{side}{name}__", partial(op.bitwise, name, bool(side)), missing,
+                probes.takes_integer(f"__{side}{name}__"), default=None,
+            )
+            for name in ("and", "or", "xor", "lshift", "rshift")
+            for side in ("", "r")
+        ),
+        Hook(
+            primitives.convert_element_type_p, "bind", real.convert,
+            "a float would be rounded to float32 before it is cast to an integer",
+            probes.casts_directly, default=primitives.convert_element_type_p.bind,
         ),
         on_size("__divmod__", op.div_mod, spelling, asks(lambda a, b: divmod(a, b - 1))),
         Hook(
@@ -119,22 +130,22 @@ def _checks() -> list[Hook]:
     einsum = module_beside(jnp.einsum)
     return [
         Hook(
-            lax.reshape_p, "abstract_eval", replacements.reshape_rule,
+            lax.reshape_p, "abstract_eval", shape_checks.reshape_rule,
             "JAX does not count the elements, and fails at the call",
             asks(lambda a, b: traced(lambda x: lax.reshape(x, (2, a // 2)), (a,))),
         ),
         Hook(
-            lax.conv_general_dilated_p, "abstract_eval", replacements.conv_rule,
+            lax.conv_general_dilated_p, "abstract_eval", shape_checks.conv_rule,
             "XLA takes no empty kernel, and in a kernel's gradient the conv's result is the kernel",
             asks(lambda a, b: probes.conv(a, b - 1, 0)),
         ),
         Hook(
-            einsum, "_einsum", replacements.einsum,
+            einsum, "_einsum", shape_checks.einsum,
             "JAX takes the diagonal of a matrix that is not square",
             asks(lambda a, b: traced(partial(jnp.einsum, "ii->i"), (a, b + 2))),
         ),
         Hook(
-            einsum._poly_einsum_handlers, SymbolicDim, replacements.einsum_path,
+            einsum._poly_einsum_handlers, SymbolicDim, shape_checks.einsum_path,
             "JAX plans the contraction, and checks it, as if every symbolic size were 8",
             probes.einsum_path,
         ),

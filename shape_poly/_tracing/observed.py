@@ -1,18 +1,19 @@
 """What code learns of a size without comparing it: its hash, its type and its text."""
 
-import functools
 import inspect
+import itertools
 import logging
 import warnings
-from collections.abc import Callable, Collection
-from types import FrameType
+from collections.abc import Callable, Collection, Iterable
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import jax
 
 from shape_poly._tracing import bytecode, frames
-from shape_poly._tracing.scope import RUNNING, ExportScope
+from shape_poly._tracing.scope import RUNNING, ExportScope, Lessons
 
+MAX_SEARCHED = 256  # functions, from each one that reads a shape
 _PRINTERS = [print, warnings.warn, jax.named_scope]
 
 
@@ -65,16 +66,21 @@ def length_of(table: Collection[Any]) -> int:
     scope, frame, keys = RUNNING.get(), frames.consumer(), [*table]
     if not (scope and scope.hashed and frame):
         return len(keys)
-    latest = scope.hashed[-1][0]
-    is_only_counted = bytecode.passes_temporary(frame) or (
-        len(keys) == 1 and bytecode.passes_local_that_is_only_iterated(frame)
-    )
-    holds_ours = any(getattr(leaf, "scope", None) is scope for leaf in jax.tree.leaves(keys))
-    if is_only_counted and holds_ours and frame in (latest, latest.f_back):
-        line = frames.line_at(*scope.hashed[-1])
-        while scope.hashed and frames.line_at(*scope.hashed[-1]) == line:
-            scope.hashed.pop()
-    return sum(key not in keys[:i] for i, key in enumerate(keys)) if holds_ours else len(keys)
+    if not any(getattr(leaf, "scope", None) is scope for leaf in jax.tree.leaves(keys)):
+        return len(keys)
+    counted, line = bytecode.counted_argument(frame), frames.line_at(*scope.hashed[-1])
+
+    def built_it(hasher: FrameType, at: int) -> bool:
+        if counted is None or (counted.is_named and len(keys) > 1):  # Its order would matter.
+            return False
+        if counted.call is not None:
+            return hasher is frame and at in counted.call
+        is_here = frame in (hasher, hasher.f_back) and frames.line_at(hasher, at) == line
+        return is_here and bytecode.operation(hasher, at) in bytecode.COLLECTING
+
+    while scope.hashed and built_it(*scope.hashed[-1]):
+        scope.hashed.pop()
+    return sum(key not in keys[:i] for i, key in enumerate(keys))
 
 
 def class_of(number: Any, kind: type, reader: FrameType) -> type:
@@ -97,37 +103,69 @@ def text_of(number: Any, reader: FrameType) -> str | None:
     frame = frames.users_behind(reader) if getattr(number.scope, "is_tracing", False) else None
     if frame is None or any(map(_only_prints, bytecode.enclosing_callees(frame))):
         return None
-    number.scope.formatted.setdefault(frame.f_code, frames.line_of(frame))
+    if frame.f_code not in number.scope.formatted:
+        number.scope.formatted[frame.f_code] = frames.line_of(frame), _texts_within_reach(frame)
     return next(number.scope.digits, None)
+
+
+def _texts_within_reach(frame: FrameType) -> list[str]:
+    """The strings that a formatted size may be compared with, or looked up among."""
+    code = frame.f_code
+    named = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    members = (
+        getattr(owner, "__dict__", {}).get(name) for owner in named for name in code.co_names
+    )
+    found: list[Any] = []
+    for value in (*code.co_consts, *named, *members):
+        is_table = issubclass(type(value), dict | set | frozenset | list | tuple)
+        found += itertools.islice(value, 64) if is_table else [value]
+    return [text for text in found if type(text) is str]
 
 
 def note_shape(scope: ExportScope, frame: FrameType) -> None:
     """`type(n)` calls no method of `n`, so a module that may ask it is shadowed in advance."""
     scope.calls.note(frame)
-    if (
-        frames.is_users(frame)
-        and id(frame.f_globals) not in scope.lessons.namespaces
-        and (_tests_types(frame.f_code) or _module_tests_types(frames.module_of(frame), frame))
-    ):
-        scope.lessons.shadow(frame.f_globals)
-        scope.failure = RetraceError("`type` was not shadowed.")
+    if frame.f_code not in scope.lessons.searched and frames.is_users(frame):
+        count = scope.lessons.count()
+        shadow_type_tests(scope.lessons, frame.f_code, frame.f_globals, frame.f_locals.values())
+        if scope.lessons.count() > count:
+            scope.failure = RetraceError("`type` was not shadowed.")
+
+
+def shadow_type_tests(
+    lessons: Lessons, code: CodeType, namespace: frames.Namespace, values: Iterable[Any]
+) -> None:
+    """Searches `code`, and the user's functions that it can reach by the names in it."""
+    pending = [(code, namespace, list(values))]
+    for code, namespace, known in itertools.islice(pending, MAX_SEARCHED):
+        lessons.searched.add(code)
+        nested = [constant for constant in code.co_consts if inspect.iscode(constant)]
+        if bytecode.tests_a_type(code):
+            lessons.shadow(namespace)
+        pending += [(inner, namespace, known) for inner in nested if inner not in lessons.searched]
+        owners = [*known, *(namespace.get(name) for name in code.co_names)]
+        names = (*code.co_names, "__call__", "__init__")
+        members = (_member(owner, name) for owner in owners if owner is not None for name in names)
+        for function in (f for f in itertools.chain(owners, members) if type(f) is FunctionType):
+            is_new = function.__code__ not in lessons.searched
+            if is_new and frames.is_users_module(function.__globals__):
+                lessons.searched.add(function.__code__)
+                cells = [
+                    cell.cell_contents
+                    for cell in function.__closure__ or ()
+                    if "empty" not in repr(cell)
+                ]
+                pending.append((function.__code__, function.__globals__, [*cells, *known[:1]]))
+
+
+def _member(owner: Any, name: str) -> Any:
+    if issubclass(type(owner), ModuleType):
+        return vars(owner).get(name)
+    classes = (owner if issubclass(type(owner), type) else type(owner)).__mro__
+    member = next((vars(kind)[name] for kind in classes if name in vars(kind)), None)
+    return member.__func__ if type(member) in (staticmethod, classmethod) else member
 
 
 def _only_prints(callee: Any) -> bool:
     module = getattr(callee, "__module__", None) or ""
     return any(callee is printer for printer in _PRINTERS) or module.endswith(logging.__name__)
-
-
-@functools.lru_cache(maxsize=4096)
-def _tests_types(code: Any) -> bool:
-    return {"type", "int"} <= {*code.co_names}
-
-
-_MODULES: dict[str, bool] = {}
-
-
-def _module_tests_types(name: str, frame: FrameType) -> bool:
-    if name not in _MODULES or name == "__main__":  # A notebook's keeps changing.
-        functions = filter(inspect.isfunction, frame.f_globals.copy().values())
-        _MODULES[name] = any(_tests_types(function.__code__) for function in functions)
-    return _MODULES[name]

@@ -236,19 +236,25 @@ def bit_length(_: None, dim: Any) -> Callable[[], int]:
     return lambda: math.ceil(Real(dim.scope, ("log2", tree_of(abs(dim) + 1))))
 
 
-def absolute(_: None, dim: Any) -> Dim:
+def unary(name: str, _: None, dim: Any) -> Dim:
     if not is_ours(dim):
-        raise TypeError(f"bad operand type for abs(): '{SymbolicDim.__name__}'")
-    return jax.core.max_dim(dim, -dim)
+        raise TypeError(f"bad operand type for {name}(): '{SymbolicDim.__name__}'")
+    return jax.core.max_dim(dim, -dim) if name == "abs" else -1 - dim if name == "invert" else dim
 
 
-def bitwise(symbol: str, _: None, dim: Any, other: Any) -> Any:
-    """The shifts and masks that are products, quotients and remainders."""
-    if not (is_ours(dim) and isinstance(other, int) and other >= 0):
+def bitwise(name: str, is_reflected: bool, _: None, dim: Any, other: Any) -> Any:
+    """Some shifts and masks are products, quotients and remainders. The others need the value."""
+    if not is_ours(dim) or isinstance(other, jax.Array):
         return NotImplemented
-    if symbol == "&":
-        return dim % (other + 1) if other & (other + 1) == 0 else int(dim) & other
-    return dim * 2**other if symbol == "<<" else dim // 2**other
+    is_plain = isinstance(other, int) and other >= 0
+    if is_plain and name == "and" and other & (other + 1) == 0:
+        return dim % (other + 1)
+    if is_plain and name.endswith("shift") and not is_reflected:
+        return dim * 2**other if name == "lshift" else dim // 2**other
+    if is_plain and name == "lshift":
+        return other * 2**dim
+    sides = (other, int(dim)) if is_reflected else (int(dim), other)
+    return getattr(operator, f"__{name}__")(*sides)
 
 
 def division(operation: str, original: Original, dim: Any, divisor: Any) -> Dim:

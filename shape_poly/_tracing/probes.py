@@ -69,8 +69,16 @@ def clamps(clamp: Callable[[Dim, Dim], Dim], prefix: str) -> Probe:
     return probe
 
 
-def is_size(method: str) -> Probe:
-    return lambda a, b: is_symbolic_dim(getattr(operator, method)(a, 1))
+def gives_size(method: str) -> Probe:
+    return lambda a, b: is_symbolic_dim(getattr(a, method)())
+
+
+def takes_integer(method: str) -> Probe:
+    return lambda a, b: type(getattr(a, method)(1)) is int
+
+
+def casts_directly(a: Dim, b: Dim) -> bool:
+    return "floor" in str(jax.make_jaxpr(lambda: lax.convert_element_type(a * 0.29, np.int32))())
 
 
 def computes_as_python(name: str, is_reflected: bool) -> Probe:

@@ -60,6 +60,7 @@ class Lessons:
         without_fallback: Functions that catch an inconclusive comparison only to raise again.
         namespaces: The globals in which builtins such as `len` are shadowed, by `id`.
         hash_by_value: Instructions that hash a size for a table which may hold plain numbers.
+        searched: The functions that have been searched for a call of `type`.
         admits_symbolic: Whether a type test is told that a size is no int.
     """
 
@@ -67,6 +68,7 @@ class Lessons:
     without_fallback: set[CodeType] = dataclasses.field(default_factory=set)
     namespaces: dict[int, frames.Namespace] = dataclasses.field(default_factory=dict)
     hash_by_value: set[frames.Site] = dataclasses.field(default_factory=set)
+    searched: set[CodeType] = dataclasses.field(default_factory=set)
     saw_type_test: bool = False
     admits_symbolic: bool = False
 
@@ -90,8 +92,10 @@ class ExportScope(SymbolicScope):
         limits: The largest value that the program can hold, for each size that it computes.
         failure: An error of ours, kept in case the user's code catches it.
         unfollowed: Why the trace may have left the path that concrete sizes take, and where.
+        unrounded: By `id`, each array that was made from a float, with that float.
         hashed: The user's frames that hashed a size, each with its instruction.
-        formatted: The user's functions that turned a size into text.
+        formatted: The user's functions that turned a size into text, with the line and the
+            strings that they can see.
     """
 
     facts: Claims | None = None  # A constraint must not simplify itself while JAX parses it.
@@ -114,15 +118,16 @@ class ExportScope(SymbolicScope):
         self.unfollowed: tuple[str, tuple[Line, ...]] | None = None
         self.told_inconclusive: CodeType | None = None
         self.last_hashed: frames.Site | None = None
+        self.unrounded: dict[int, tuple[Any, Any]] = {}
         self.hashed: list[tuple[FrameType, int]] = []
-        self.formatted: dict[CodeType, Line] = {}
+        self.formatted: dict[CodeType, tuple[Line, list[str]]] = {}
         self.digits: Iterator[str] = iter(())
         self._lock = threading.RLock()
 
     def stop(self) -> None:
         """Ends a trace, and lets go of its frames."""
         self.is_tracing = False
-        self.calls, self.trees, self.hashed = Calls(), {}, []
+        self.calls, self.trees, self.hashed, self.unrounded = Calls(), {}, [], {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ExportScope":
         return self  # Conditions recorded on a copy would be lost.

@@ -1,6 +1,7 @@
 """Float64 arithmetic inside a program, rounded after each step as Python's is.
 
-Call all but `compute` under `jax.enable_x64()`. XLA folds it away where the sizes are constants.
+Call all but `compute` and `constant` under `jax.enable_x64()`. XLA folds it away
+where the sizes are constants.
 """
 
 from collections.abc import Callable
@@ -30,6 +31,18 @@ def divide(a: Any, b: Any) -> Any:
         return a / b
     a, b = jax.numpy.broadcast_arrays(a, b)
     return rounded(lax.div(a, lax.select(a == b, a, b)))
+
+
+def constant(values: np.ndarray) -> jax.Array:
+    """Float64 values from three float32 parts, since a program's weights have 32 bits."""
+    parts = []
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            parts.append(values.astype(np.float32))
+            values = np.where(np.isfinite(parts[-1]), values - parts[-1], 0)
+    high, middle, low = map(jax.numpy.asarray, parts)
+    with jax.enable_x64():
+        return high.astype(float) + (middle.astype(float) + low.astype(float))
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {

@@ -20,6 +20,8 @@ from shape_poly._tracing.numbers.real import (
     NumpySize,
     Real,
     as_kind,
+    astype,
+    elementwise,
     is_symbolic,
     kind_of,
     operand,
@@ -37,6 +39,8 @@ def _or_else(original: Function, symbolic: Function) -> Function:
     """`symbolic` where there is a symbolic number among the arguments, unless it declines."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        if original in _OF_EACH_ELEMENT and NumpyArray in map(type, args) and not kwargs:
+            return elementwise(function, *args)
         result = symbolic(*args, **kwargs) if _holds_symbolic(args) else NotImplemented
         return original(*args, **kwargs) if result is NotImplemented else result
 
@@ -76,7 +80,7 @@ def _index(value: Any) -> Any:
 def _math_function(name: str, x: Any, base: Any = None) -> Any:
     if base is not None:
         return _LOG(x) / _LOG(base)
-    result = _numpy_function(name, x).item()
+    result = _numpy_function(name, x)._item()
     formula = result.formula
     if name.startswith(("sqrt", "log")):
         relation, bound = {"sqrt": (">=", 0), "log1p": (">", -1)}.get(name, (">", 0))
@@ -125,40 +129,43 @@ def _extremum(of_sizes: Function, of_numbers: Function, a: Any, b: Any) -> Any:
         return NotImplemented
     sizes = [x.size if (x := operand(side)) else None for side in (a, b)]
     if any(size is None for size in sizes):
-        return of_numbers(a, b) + 0 * _as_numpy(a) * _as_numpy(b)  # of their common type
+        kind = np.result_type(*(kind_of(x)(1) if is_symbolic(x) else x for x in (a, b))).type
+        winner = of_numbers(a, b)
+        return as_kind(winner, kind) if is_symbolic(winner) else kind(winner)
     return _as_numpy(of_sizes(*sizes))
 
 
-def _numpy_reduction(function: Function, values: Any, dtype: Any = None, **options: Any) -> Any:
+def _numpy_reduction(
+    function: Function, values: Any, axis: Any = None, dtype: Any = None, **options: Any
+) -> Any:
     items = values if isinstance(values, list | tuple) else [values]
-    if options or any(isinstance(item, list | tuple | np.ndarray) for item in items):
+    is_flat = not any(isinstance(item, list | tuple | np.ndarray) for item in items)
+    if options or axis not in (None, 0, -1) or dtype is object or not is_flat:
         return NotImplemented
     result = functools.reduce(function, map(_as_numpy, items))
-    if dtype is None:
-        return result
-    return (
-        as_kind(result, np.dtype(dtype).type)
-        if is_symbolic(result)
-        else np.dtype(dtype).type(result)
-    )
+    return result if dtype is None else astype(result, dtype)
 
 
-def _numpy_array(values: Any, dtype: Any = None, **options: Any) -> Any:
+def _numpy_array(values: Any, dtype: Any = None, *, ndmin: int = 0, **options: Any) -> Any:
     """An array of objects, in which NumPy does each operation through Python's operators."""
-    array = np.array(values, object).view(NumpyArray)
-    if dtype is object or (dtype is None and not frames.is_users(frames.consumer())):
+    array = np.array(values, object, ndmin=ndmin)
+    if dtype is object:
         return array
-    common = np.result_type(*(kind_of(x)(1) if is_symbolic(x) else x for x in array.flat))
-    kind = np.dtype(common if dtype is None else dtype).type
-    for index, x in np.ndenumerate(array):
-        array[index] = as_kind(x, kind) if is_symbolic(x) else kind(x)
-    return array if array.ndim else array[()]
+    if dtype is None and not frames.is_users(frames.consumer()):
+        return array.view(NumpyArray)
+    return array.view(NumpyArray).astype(dtype or array.view(NumpyArray).dtype)
+
+
+def _numpy_broadcast(array: Any, shape: Any) -> Any:
+    is_wide = np.asarray(array).dtype.itemsize > 4  # NumPy would go on in 64 bits.
+    return NotImplemented if is_wide else jax.numpy.broadcast_to(array, shape)
 
 
 def _convert(kind: type, value: Any) -> Any:
     return as_kind(value, kind) if is_symbolic(value) else NotImplemented
 
 
+_ROUNDINGS = ("floor", "ceil", "trunc", "round", "around", "rint")
 _LOG = _or_else(math.log, functools.partial(_math_function, "log"))
 _MAXIMUM = functools.partial(_extremum, jax.core.max_dim, max)
 _MINIMUM = functools.partial(_extremum, jax.core.min_dim, min)
@@ -197,10 +204,7 @@ _SYMBOLIC: dict[Any, dict[str, Any]] = {
     },
     np: {
         **{name: functools.partial(_numpy_function, name) for name in MATH_FUNCTIONS},
-        **{
-            name: functools.partial(_numpy_rounding, name)
-            for name in ("floor", "ceil", "trunc", "round", "around", "rint")
-        },
+        **{name: functools.partial(_numpy_rounding, name) for name in _ROUNDINGS},
         **{name: functools.partial(_numpy_operator, f) for name, f in _NUMPY_OPERATORS.items()},
         **{name: functools.partial(_numpy_reduction, f) for name, f in _REDUCTIONS.items()},
         **{
@@ -209,11 +213,15 @@ _SYMBOLIC: dict[Any, dict[str, Any]] = {
         },
         "array": _numpy_array,
         "asarray": _numpy_array,
+        "broadcast_to": _numpy_broadcast,
     },
 }
 
 # NumPy's own take a symbolic size, only without giving it a dtype. JAX's code expects that.
 ONLY_FOR_TYPES = {*_NUMPY_OPERATORS, "prod", "sum"}
+_OF_EACH_ELEMENT = {
+    getattr(np, name) for name in (*MATH_FUNCTIONS, *_ROUNDINGS, "maximum", "minimum", "clip")
+}
 # By module and name.
 REPLACEMENTS: dict[Any, dict[str, Function]] = {
     module: {name: _or_else(getattr(module, name), fn) for name, fn in table.items()}

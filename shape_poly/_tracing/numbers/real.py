@@ -4,6 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -17,10 +18,11 @@ from shape_poly._algebra.expression import Tree, evaluate, show, variables
 from shape_poly._tracing import frames, observed
 from shape_poly._tracing.dims import Dim, SymbolicDim, build, is_ours, tree_of
 from shape_poly._tracing.numbers import float64, guards
-from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.scope import RUNNING, ExportScope
 
 MAX_INTEGER = 2**53  # up to which float64 holds every integer
 LARGEST = floats.constant(sys.float_info.max)
+MAX_OBJECTS = 16  # in a NumPy array whose elements each stay a formula
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
@@ -35,7 +37,6 @@ class Real:
     """
 
     __array_priority__ = 1001  # above that of a size
-    shape, ndim = (), 0
 
     def __init__(self, scope: ExportScope, formula: Tree, kind: type = float) -> None:
         self.scope, self.formula, self.kind = scope, formula, kind
@@ -45,27 +46,31 @@ class Real:
         dtype = jax.dtypes.canonicalize_dtype(self.kind)
         return jax.core.ShapedArray((), dtype, weak_type=self.kind in (int, float))
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.aval.dtype
-
     def __jax_array__(self) -> jax.Array:
-        scope, formula, aval = self.scope, self.formula, self.aval
+        scope, aval = self.scope, self.aval
         if _is_integer(self.kind):
             limits = np.iinfo(aval.dtype)
             fits = [("<=", min(limits.max, MAX_INTEGER)), (">=", max(limits.min, -MAX_INTEGER))]
-            if not all(guards.compare(scope, r, formula, end, "divisor") for r, end in fits):
+            if not all(guards.compare(scope, r, self.formula, end, "divisor") for r, end in fits):
                 raise OverflowError(f"Python integer {self} is out of bounds for {aval.dtype}")
-        value = float64.compute(formula, lambda leaf: jnp.asarray(build(leaf, scope)), aval.dtype)
         convert = primitives.convert_element_type_p.bind
-        return convert(value, new_dtype=aval.dtype, weak_type=aval.weak_type, sharding=None)
+        value = _compute(scope, self.formula, aval.dtype)
+        array = convert(value, new_dtype=aval.dtype, weak_type=aval.weak_type, sharding=None)
+        if scope.is_tracing:
+            scope.unrounded[id(array)] = array, self
+        return array
 
     def __getattr__(self, name: str) -> Any:
-        if _makes_operand(name, sys._getframe(1)):
+        if _makes_operand(name, reader := sys._getframe(1)):
             return self.__jax_array__
-        if name.startswith("_") or not hasattr(jax.Array, name):
+        is_hidden = self.kind in (int, float) and frames.users_behind(reader)  # as under `jit`
+        if name in ("real", "item", "astype") and (name == "real" or not is_hidden):
+            return {"real": self, "item": self._item, "astype": partial(astype, self)}[name]
+        if is_hidden or name.startswith("_") or not hasattr(jax.Array, name):
             raise AttributeError(f"'{self.kind.__name__}' object has no attribute '{name}'")
-        return getattr(self.__jax_array__(), name)
+        return getattr(
+            self.aval if name in ("shape", "ndim", "dtype") else self.__jax_array__(), name
+        )
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -132,7 +137,7 @@ class Real:
     def is_integer(self) -> bool:
         return guards.compare(self.scope, "==", self.formula, tree_of(self.__floor__()))
 
-    def item(self) -> "Real":
+    def _item(self) -> "Real":
         return Real(self.scope, self.formula, int if _is_integer(self.kind) else float)
 
 
@@ -144,7 +149,11 @@ class NumpySize(SymbolicDim):
         self.plain, self.kind = size, kind
 
     shape, ndim = (), 0
-    aval, dtype = Real.aval, Real.dtype
+    aval = Real.aval
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.aval.dtype
 
     def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.plain, self.dtype)
@@ -161,29 +170,48 @@ class NumpySize(SymbolicDim):
         return self.plain
 
     def astype(self, dtype: Any) -> Any:
-        return as_kind(self, np.dtype(dtype).type)
+        return astype(self, dtype)
 
 
 class NumpyArray(np.ndarray):
-    """An array of objects, some of them symbolic numbers, that JAX takes as an array of numbers."""
+    """An array of objects, some of them symbolic numbers, that acts as an array of numbers."""
+
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        if frames.module_of(sys._getframe(1)).startswith("numpy."):
+            return np.dtype(object)
+        return np.result_type(*(kind_of(x)(1) if is_symbolic(x) else x for x in self.flat), bool)
 
     @property
     def aval(self) -> jax.core.ShapedArray:
-        ones = (kind_of(x)(1) if is_symbolic(x) else x for x in self.flat)
-        return jax.core.ShapedArray(
-            self.shape, jax.dtypes.canonicalize_dtype(np.result_type(*ones))
-        )
+        return jax.core.ShapedArray(self.shape, jax.dtypes.canonicalize_dtype(self.dtype))
 
     def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.tolist(), self.aval.dtype)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if np.asarray(array).dtype != object:  # as from a comparison
+            return np.asarray(array)[()]
         return array.view(NumpyArray) if array.ndim else array[()]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, elementwise(partial(astype, dtype=self.dtype), value))
+
+    def astype(self, dtype: Any, **_: Any) -> Any:  # type: ignore[override]
+        return elementwise(partial(astype, dtype=dtype), self)
 
     def __getattr__(self, name: str) -> Any:
         if _makes_operand(name, sys._getframe(1)):
             return self.__jax_array__
         raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+
+
+def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` of each element, broadcast. The numbers of an array keep their NumPy types."""
+    arrays = [np.asarray(x) if isinstance(x, np.ndarray) else np.array(x, object) for x in operands]
+    each = np.broadcast(*arrays)
+    results = np.fromiter((function(*elements) for elements in each), object).reshape(each.shape)
+    return results.view(NumpyArray) if results.ndim else results[()]
 
 
 def _makes_operand(attribute: str, reader: FrameType) -> bool:
@@ -219,7 +247,7 @@ def operand(value: Any) -> _Operand | None:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     is_numpy = isinstance(value, np.generic)
-    if isinstance(value, int | np.int32 | np.int64):
+    if isinstance(value, int | np.integer):
         return _Operand(int(value), type(value) if is_numpy else int, int(value))
     if isinstance(value, float) and math.isfinite(value):
         return _Operand(floats.constant(float(value)), np.float64 if is_numpy else float, None)
@@ -230,12 +258,36 @@ def as_kind(value: Any, kind: type) -> Any:
     """`kind(value)` for a symbolic number, and for `int`, `float` or one of NumPy's types."""
     if kind in (float, np.float64):
         return Real(value.scope, ("float", operand(value).formula), kind)  # type: ignore[union-attr]
-    if kind in (int, np.int32, np.int64):
-        size = math.trunc(value)
-        return (
-            kind(size) if isinstance(size, int) else size if kind is int else NumpySize(size, kind)
-        )
-    return kind(int(value)) if _is_integer(kind) else jnp.asarray(value).astype(kind)
+    if not _is_integer(kind):
+        return jnp.asarray(value).astype(kind)
+    size = math.trunc(value)
+    if kind is int or isinstance(size, int):
+        return size if kind is int else kind(size)
+    if issubclass(kind, np.unsignedinteger) and size < 0:
+        return kind(int(size))
+    if np.dtype(kind).itemsize < 4:  # NumPy would wrap around.
+        size.scope.limit(tree_of(size), int(np.iinfo(kind).max))
+    return NumpySize(size, kind)
+
+
+def astype(value: Any, dtype: Any) -> Any:
+    kind = np.dtype(dtype).type
+    return as_kind(value, kind) if is_symbolic(value) else np.asarray(value).astype(kind)[()]
+
+
+def convert(original: Callable[..., Any], x: Any, **params: Any) -> Any:
+    """JAX casts a Python float to an integer directly, and not by way of float32."""
+    scope, dtype = RUNNING.get(), params["new_dtype"]
+    _, number = scope.unrounded.get(id(x), (None, x)) if scope else (None, x)
+    if type(number) is Real and jnp.issubdtype(dtype, np.integer):
+        formula = ("floor", ("abs", number.formula))
+        sign = jnp.sign(_compute(number.scope, number.formula, np.float32)).astype(dtype)
+        x = sign * _compute(number.scope, formula, dtype)
+    return original(x, **params)
+
+
+def _compute(scope: ExportScope, formula: Tree, dtype: Any) -> jax.Array:
+    return float64.compute(formula, lambda leaf: jnp.asarray(build(leaf, scope)), dtype)
 
 
 def apply(name: str, left: Any, right: Any) -> Any:
@@ -244,6 +296,11 @@ def apply(name: str, left: Any, right: Any) -> Any:
     a, b, function = operand(left), operand(right), getattr(operator, f"__{name}__")
     if a is None or b is None:
         return _with_an_array(scope, name, left, right)
+    is_foreign = any(is_symbolic(side) and side.scope is not scope for side in (left, right))
+    if name in ("eq", "ne") and (is_foreign or not scope.is_tracing or frames.is_cache_lookup()):
+        return (not is_foreign and a[:2] == b[:2]) == (name == "eq")  # A cache may miss.
+    if is_foreign:
+        raise ValueError(f"The numbers `{left}` and `{right}` belong to different traces.")
     if name in COMPARISONS:
         return guards.compare(scope, COMPARISONS[name], a.formula, b.formula)
     kind = type(function(a.kind(1), b.kind(1)))
@@ -280,6 +337,8 @@ def _power(scope: ExportScope, a: _Operand, b: _Operand, kind: type) -> Any:
         return guards.compare(scope, relation, formula, bound, "divisor")
 
     formula = ("power", a.formula, b.formula)
+    if issubclass(kind, np.integer) and not holds(">=", b.formula):
+        raise ValueError("Integers to negative integer powers are not allowed.")
     if kind is int and guards.compare(scope, "<", b.formula, 0):
         kind = float
     if kind in (int, float):
@@ -313,15 +372,15 @@ def _divide_whole(scope: ExportScope, name: str, left: Any, right: Any, kind: ty
 
 def _with_an_array(scope: ExportScope, name: str, left: Any, right: Any) -> Any:
     function, other = getattr(operator, f"__{name}__"), right if is_symbolic(left) else left
-    if isinstance(other, np.ndarray) and other.dtype == object:
-        each = (lambda x: function(left, x)) if other is right else (lambda x: function(x, right))
-        return np.frompyfunc(each, 1, 1)(other)
+    is_wide = isinstance(other, np.ndarray) and np.asarray(other).dtype in (np.int64, np.float64)
+    is_small = is_wide and other.size <= MAX_OBJECTS and name not in COMPARISONS
+    if is_small or (isinstance(other, np.ndarray) and np.asarray(other).dtype == object):
+        return elementwise(function, left, right)
     if isinstance(other, float):  # infinite or NaN
         if name in COMPARISONS:
             return function(*(0.0 if is_symbolic(side) else side for side in (left, right)))
     elif not isinstance(other, jax.Array | np.ndarray | np.generic | complex):
         return NotImplemented
-    is_wide = isinstance(other, np.ndarray) and other.dtype in (np.int64, np.float64)
     if is_wide and (name in COMPARISONS or name in ("add", "sub", "mul", "truediv")):
         return _as_numpy_would(scope, name, left, right)
     return function(*(jnp.asarray(s) if is_symbolic(s) else s for s in (left, right)))
@@ -334,15 +393,13 @@ def _as_numpy_would(scope: ExportScope, name: str, left: Any, right: Any) -> jax
     dtype = jax.dtypes.canonicalize_dtype(function(*ones).dtype)
 
     def wide(side: Any) -> Any:
-        if not is_symbolic(side):
-            return side.astype(np.float64)
-        formula = ("float", operand(side).formula)  # type: ignore[union-attr]
-        return float64.compute(formula, lambda leaf: jnp.asarray(build(leaf, scope)), np.float64)
+        if is_symbolic(side):
+            return _compute(scope, ("float", operand(side).formula), np.float64)  # type: ignore[union-attr]
+        return float64.constant(side.astype(np.float64))
 
     sides = [*map(wide, (left, right))]
     with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
-        result = (float64.divide if name == "truediv" else function)(*map(jnp.asarray, sides))
-        return result.astype(dtype)
+        return (float64.divide if name == "truediv" else function)(*sides).astype(dtype)
 
 
 def _method(name: str, is_reflected: bool = False) -> Callable[[Any, Any], Any]:

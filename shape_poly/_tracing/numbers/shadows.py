@@ -64,6 +64,10 @@ class _Imported:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
 
 _NAMES = {name for table in REPLACEMENTS.values() for name in table}
 

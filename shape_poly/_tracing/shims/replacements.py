@@ -1,11 +1,11 @@
-"""Replacements for functions of JAX that fail on a symbolic size, or do not check it.
+"""Replacements for functions of JAX that fail on a symbolic size.
 
 Each takes JAX's own function first, and leaves to it whatever has no size of ours.
 """
 
+import functools
 import math
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -14,74 +14,16 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from shape_poly._algebra.expression import evaluate
-from shape_poly._tracing.dims import Dim, as_shape, is_ours, scope_of, tree_of
+from shape_poly._tracing.dims import Dim, as_shape, is_ours, tree_of
 from shape_poly._tracing.general_paths import RESIZES_ONE_AXIS
 from shape_poly._tracing.numbers.real import as_kind, is_symbolic
 from shape_poly._tracing.patching import Original, module_beside
 from shape_poly._tracing.scope import RUNNING
-
-
-def _any_ours(*groups: Iterable[Any]) -> bool:
-    return any(is_ours(size) for group in groups for size in group)
-
-
-def _ask(a: Dim, relation: str, b: Dim, reason: str | None = None) -> bool:
-    scope: Any = scope_of(a, b)
-    claim = (relation, tree_of(a), tree_of(b))
-    return scope.ask(claim, reason) if scope else evaluate(claim, {})
-
-
-def reshape_rule(original: Original, operand: Any, *others: Any, **params: Any) -> Any:
-    old, new = operand.shape, tuple(params["new_sizes"])
-    if _any_ours(old, new):
-        reason = f"An array of shape {old} is reshaped to {new}."
-        if not _ask(math.prod(old), "==", math.prod(new), reason):
-            raise TypeError(f"cannot reshape array of shape {old} into shape {new}")
-    return original(operand, *others, **params)
-
-
-def conv_rule(original: Original, lhs: Any, rhs: Any, **params: Any) -> Any:
-    for axis in params["dimension_numbers"].rhs_spec[2:]:
-        # A derivative that is traced later is for masking, whose buffers are never empty.
-        if is_ours(size := rhs.shape[axis]) and size.scope.is_tracing:
-            reason = f"A conv or its gradient needs `{size}` to be at least 1."
-            if not _ask(size, ">=", 1, reason):
-                raise ValueError(reason)
-    return original(lhs, rhs, **params)
+from shape_poly._tracing.shape_checks import any_ours, ask
 
 
 def conv_padding(original: Original, value: Any) -> Dim:
     return value if is_ours(value) else original(value)
-
-
-def einsum(original: Original, operands: Any, contractions: Any, *args: Any, **kwargs: Any) -> Any:
-    shapes = [operand.shape for operand in operands]
-    for positions, _, equation in contractions if _any_ours(*shapes) else ():
-        terms = equation.partition("->")[0].split(",")
-        for position, labels in zip(positions, terms, strict=True):
-            sizes: dict[str, Dim] = {}
-            for label, size in zip(labels, shapes.pop(position), strict=False):
-                reason = f"The label {label!r} of `einsum` needs its axes to have one size."
-                first = sizes.setdefault(label, size)
-                fits = [(first, size), (first, 1), (size, 1)]  # JAX lets a size of 1 pass.
-                if not any(_ask(a, "==", b, reason) for a, b in fits):
-                    raise ValueError(reason)
-        shapes.append(())  # No label is repeated in an intermediate result.
-    return original(operands, contractions, *args, **kwargs)
-
-
-def einsum_path(original: Original, *operands: Any, **options: Any) -> Any:
-    def stand_in(operand: Any) -> Any:
-        if not _any_ours(shape := getattr(operand, "shape", ())):
-            return operand
-        sizes = [evaluate(tree_of(d), d.scope.sizes) if is_ours(d) else d for d in shape]
-        return jax.ShapeDtypeStruct(sizes, operand.dtype)
-
-    stand_ins = [stand_in(operand) for operand in operands]
-    real = {id(a): b for a, b in zip(stand_ins, operands, strict=True)}
-    ordered, contractions = original(*stand_ins, **options)
-    return [real[id(operand)] for operand in ordered], contractions
 
 
 def arange(
@@ -110,7 +52,7 @@ def constant(original: Original, example: Any, value: Any) -> Any:
 
 def bitcast(original: Original, x: Any, *, new_dtype: Any) -> Any:
     old, new = (jax.dtypes.itemsize_bits(dtype) for dtype in (x.dtype, new_dtype))
-    if old == new or not _any_ours(x.shape):
+    if old == new or not any_ours(x.shape):
         return original(x, new_dtype=new_dtype)
     wide, narrow = (jnp.dtype(f"uint{bits}") for bits in (max(old, new), min(old, new)))
     parts = original(x, new_dtype=wide if old > new else narrow).astype(wide)
@@ -136,25 +78,39 @@ def lower_scan(original: Original, *args: Any, **params: Any) -> Any:
     return original(*args, **params | ({"unroll": 1} if is_ours(params["length"]) else {}))
 
 
-def shuffle(original: Original, key: Any, x: Any, axis: int) -> Any:
-    if not is_ours(x.size):
-        return original(key, x, axis)
-    # As in JAX, each round of sorting adds 32 bits, until there are as many as size ** 3 needs.
-    for limit in (1, 1625, 2_642_245):
+def shuffle(original: Original, key: Any, x: Any, axis: int, **options: Any) -> Any:
+    is_wanted = is_ours(x.size) and not any(options.values()) and _shuffles_as_jax_does(original)
+    return _shuffle(key, x, axis) if is_wanted else original(key, x, axis, **options)
+
+
+def _shuffle(key: Any, x: Any, axis: int) -> Any:
+    for limit in (1, 1625, 2_642_245):  # Each round of sorting adds 32 bits, up to size ** 3.
         if x.size > limit:
             key, own = jax.random.split(key)
             x = lax.sort_key_val(jax.random.bits(own, x.shape, np.uint32), x, axis)[1]
     return x
 
 
+@functools.cache
+def _shuffles_as_jax_does(original: Original) -> bool:
+    """JAX does not promise which permutation a key gives."""
+
+    def agree() -> jax.Array:
+        key, x = jax.random.key(0), jnp.arange(2000)
+        return jnp.array_equal(original(key, x, 0), _shuffle(key, x, 0))
+
+    with jax.core.eval_context():
+        return bool(jax.jit(agree)())
+
+
 def sizes_as_tuple(original: Original, shape: Any) -> Any:
     sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
-    return as_shape(sizes) if _any_ours(sizes) else original(shape)
+    return as_shape(sizes) if any_ours(sizes) else original(shape)
 
 
 def resize_image(original: Original, image: Any, shape: Any, method: Any, *options: Any) -> Any:
     is_nearest = method in ("nearest", jax.image.ResizeMethod.NEAREST)
-    if is_nearest or len(shape) != np.ndim(image) or not _any_ours(np.shape(image), shape):
+    if is_nearest or len(shape) != np.ndim(image) or not any_ours(np.shape(image), shape):
         return original(image, shape, method, *options)
     image = original(image, np.shape(image), method, *options)  # This promotes it.
     for axis, new in enumerate(shape):
@@ -173,16 +129,16 @@ def resize_image(original: Original, image: Any, shape: Any, method: Any, *optio
 
 
 def positions(original: Original, *bounds: Any) -> Any:
-    return jnp.arange(*bounds) if _any_ours(bounds) else original(*bounds)
+    return jnp.arange(*bounds) if any_ours(bounds) else original(*bounds)
 
 
 def index_tuple(original: Original, index: Any) -> Any:
     parts = original(index)
-    return tuple(jnp.asarray(p) if is_ours(p) else p for p in parts) if _any_ours(parts) else parts
+    return tuple(jnp.asarray(p) if is_ours(p) else p for p in parts) if any_ours(parts) else parts
 
 
 def take(original: Original, array: Any, idx: Any, **options: Any) -> Any:
-    if not _any_ours(array.shape):
+    if not any_ours(array.shape):
         return original(array, idx, **options)
     parts = list(idx) if isinstance(idx, tuple) else [idx]
     if all(part is None or part is ... or isinstance(part, int | slice) for part in parts):
@@ -213,7 +169,7 @@ def _strides_possibly_empty_axis(array: Any, axis: int, part: slice) -> bool:
 
 
 def length(original: Original, value: Any) -> Dim:
-    is_symbolic = isinstance(value, jax.core.Tracer) and _any_ours(np.shape(value)[:1])
+    is_symbolic = isinstance(value, jax.core.Tracer) and any_ours(np.shape(value)[:1])
     return value.shape[0] if is_symbolic else original(value)
 
 
@@ -229,12 +185,12 @@ def scan_length(original: Original, leaves: Any, avals: Any, length: Any) -> Dim
 
 
 def pad_wrap(original: Original, array: Any, widths: Any) -> Any:
-    is_symbolic = _any_ours(array.shape, *widths)
+    is_symbolic = any_ours(array.shape, *widths)
     return _pad_by_index(array, widths, "wrap") if is_symbolic else original(array, widths)
 
 
 def pad_mirror(original: Original, array: Any, widths: Any, mode: str, reflect_type: str) -> Any:
-    if reflect_type == "even" and _any_ours(array.shape, *widths):
+    if reflect_type == "even" and any_ours(array.shape, *widths):
         return _pad_by_index(array, widths, mode)
     return original(array, widths, mode, reflect_type)
 
@@ -244,8 +200,8 @@ def _pad_by_index(array: Any, widths: Any, mode: str) -> Any:
         size = array.shape[axis]
         if before == 0 and after == 0:
             continue
-        if not _ask(size, ">=", 1):
-            if _ask(before + after, ">=", 1):
+        if not ask(size, ">=", 1):
+            if ask(before + after, ">=", 1):
                 raise ValueError(f"Cannot apply '{mode}' padding to empty axis")
             continue
         borders = []
@@ -270,20 +226,20 @@ def _repeated_index(positions: jax.Array, size: Dim, mode: str) -> jax.Array:
 def split(original: Original, op: str, array: Any, sections: Any, axis: Any = 0) -> Any:
     if op == "array_split" and isinstance(sections, int | np.integer) and sections > 0:
         shape, count = np.shape(array), operator.index(sections)
-        if _any_ours(shape) and is_ours(size := shape[axis]):
+        if any_ours(shape) and is_ours(size := shape[axis]):
             return list(lax.split(array, [(size - 1 - i) // count + 1 for i in range(count)], axis))
     return original(op, array, sections, axis=axis)
 
 
 def squeeze(original: Original, array: Any, axis: Any) -> Any:
-    if axis is None and _any_ours(array.shape):
+    if axis is None and any_ours(array.shape):
         reason = "`squeeze` without an axis drops each axis whose size is 1."
-        axis = tuple(i for i, size in enumerate(array.shape) if _ask(size, "==", 1, reason))
+        axis = tuple(i for i, size in enumerate(array.shape) if ask(size, "==", 1, reason))
     return original(array, axis)
 
 
 def binary_search(original: Original, table: Any, query: Any, **options: Any) -> Any:
-    if not _any_ours(table.shape):
+    if not any_ours(table.shape):
         return original(table, query, **options)
     size = jnp.asarray(table.shape[0], options["dtype"])
     padded = jnp.pad(table, (0, 1))  # An empty table has nothing to read.
@@ -302,45 +258,3 @@ def binary_search(original: Original, table: Any, query: Any, **options: Any) ->
         return lax.fori_loop(0, 32 - lax.clz(size.astype(np.int32)), halve, (0 * size, size))[0]
 
     return jax.vmap(search)(lax.stop_gradient(query).ravel()).reshape(query.shape)
-
-
-def pooling_gradient(
-    original: Original, source: Any, operand: Any, select: Any, window: Any, strides: Any, pads: Any
-) -> Any:
-    if not _any_ours(*pads):
-        return original(source, operand, select, window, strides, pads)
-    never_selected = np.array(-np.inf if select is lax.ge_p else np.inf).astype(operand.dtype)
-    padded = lax.pad(operand, never_selected, [(low, high, 0) for low, high in pads])
-    spread = original(source, padded, select, window, strides, [(0, 0)] * len(pads))
-    return lax.pad(spread, np.zeros((), spread.dtype), [(-low, -high, 0) for low, high in pads])
-
-
-def cumulative_jvp(
-    combine: Any, original: Original, primals: Any, tangents: Any, **params: Any
-) -> Any:
-    axis, reverse = params["axis"], params["reverse"]
-    if not is_ours(primals[0].shape[axis]):
-        return original(primals, tangents, **params)
-
-    def accumulate(x: jax.Array) -> jax.Array:
-        return jnp.moveaxis(_running(combine, jnp.moveaxis(x, axis, 0), reverse)[1], 0, axis)
-
-    return jax.jvp(accumulate, primals, tangents)
-
-
-def product_jvp(original: Original, primals: Any, tangents: Any, **params: Any) -> Any:
-    if not _any_ours(primals[0].shape[axis] for axis in params["axes"]):
-        return original(primals, tangents, **params)
-
-    def product(x: jax.Array) -> jax.Array:
-        for axis in sorted(params["axes"], reverse=True):
-            x = _running(lax.mul, jnp.moveaxis(x, axis, 0), reverse=False)[0]
-        return x
-
-    return jax.jvp(product, primals, tangents)
-
-
-def _running(combine: Any, x: jax.Array, reverse: bool) -> tuple[jax.Array, jax.Array]:
-    """The last and all running results of `lax.mul` or `jnp.logaddexp` along the first axis."""
-    identity = lax.full_like(x, 1 if combine is lax.mul else -np.inf, shape=x.shape[1:])
-    return lax.scan(lambda total, row: (combine(total, row),) * 2, identity, x, reverse=reverse)

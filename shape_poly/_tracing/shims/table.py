@@ -19,8 +19,8 @@ from jax.interpreters import ad, mlir
 
 from shape_poly._tracing import operators
 from shape_poly._tracing.patching import Hook, module_beside
+from shape_poly._tracing.shims import derivatives, transforms
 from shape_poly._tracing.shims import replacements as ours
-from shape_poly._tracing.shims import transforms
 
 _numpy, _indexing = partial(module_beside, jnp.pad), partial(module_beside, jnp.take)
 _search = partial(module_beside, jnp.pad, "hijax")
@@ -102,7 +102,7 @@ HOOKS: list[Callable[[], Hook]] = [
         default=builtins.len,
     ),
     lambda: Hook(
-        _windows(), "_select_and_scatter_add", ours.pooling_gradient,
+        _windows(), "_select_and_scatter_add", derivatives.pooling_gradient,
         "on a TPU, the gradient of a max pooling wants constant padding",
     ),
     lambda: Hook(
@@ -144,9 +144,9 @@ HOOKS: list[Callable[[], Hook]] = [
     ),
     lambda: _associative_scan(lax),
     _scan_lowering,
-    lambda: _derivative(lax.reduce_prod_p, ours.product_jvp),
-    lambda: _derivative(lax.cumprod_p, partial(ours.cumulative_jvp, lax.mul)),
+    lambda: _derivative(lax.reduce_prod_p, derivatives.product_jvp),
+    lambda: _derivative(lax.cumprod_p, partial(derivatives.cumulative_jvp, lax.mul)),
     lambda: _derivative(
-        lax.cumlogsumexp_p, partial(ours.cumulative_jvp, jnp.logaddexp)
+        lax.cumlogsumexp_p, partial(derivatives.cumulative_jvp, jnp.logaddexp)
     ),
 ]  # fmt: skip

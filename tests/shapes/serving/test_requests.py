@@ -88,6 +88,36 @@ def test_another_optimizer_function_or_class_is_refused(served):
         assert_refused(program, "was a State in the example", Lookalike(normal(2)))
 
 
+class Settings:
+    def __init__(self, use_cache):
+        self.use_cache = use_cache
+
+
+@pytest.mark.parametrize(
+    ("example", "other"),
+    [
+        (jnp.add, jnp.multiply),
+        (Settings(True), Settings(False)),
+        (range(2), range(4)),
+        (normal, jax.grad(normal)),
+        (lambda x: 2 * x + 1, lambda x: 1 * x + 2),
+        (lambda x: jnp.pad(x, 1, "edge"), lambda x: jnp.pad(x, 1, "wrap")),
+    ],
+)
+def test_static_fields_that_look_alike_are_told_apart(example, other):
+    program = export_program(lambda state: state.w, "n")(state(apply_fn=example))
+    assert program.accepts(state(apply_fn=example))
+    assert not program.accepts(state(apply_fn=other))
+
+
+def test_a_weak_type_matters_if_it_does_in_any_case():
+    def fn(image, gain):
+        return image * gain if len(image) > 4 else image.astype(float) * gain
+
+    program = export_program(fn, "n", None)(np.uint8([200] * 3), 2)
+    assert_refused(program, "Pass a Python int", np.uint8([200] * 5), np.int32(2))
+
+
 def test_a_weak_type_is_refused_only_where_it_changes_a_dtype(served):
     def fn(image, gain, offset):
         return image * gain, offset + 1
@@ -95,7 +125,7 @@ def test_a_weak_type_is_refused_only_where_it_changes_a_dtype(served):
     image = np.uint8([200])
     weak = served(export_program(fn, "n", None, None)(image, 2, 1))
     assert_close(weak(image, 2, np.int32(1)), jax.jit(fn)(image, 2, np.int32(1)))
-    assert_refused(weak, "`gain`.*Pass a Python number", image, np.int32(2), 1)
+    assert_refused(weak, "`gain`.*Pass a Python int", image, np.int32(2), 1)
     strong = served(export_program(fn, "n", None, None)(image, np.int32(2), np.int32(1)))
     assert strong(image, np.int32(2), 1)[0].tolist() == [400]
     assert_refused(strong, "`gain`.*Pass an array of int32", image, 2, 1)
@@ -187,7 +217,10 @@ def test_a_call_runs_where_jit_would(served):
                 with jax.default_device(default):
                     found, expected = run(x), jitted(x)
                 assert found.devices() == expected.devices()
+                assert found.committed == expected.committed
                 assert_close(found, expected)
+    with jax.set_mesh(meshes[0]):
+        assert program(normal(4, 3)).devices() == jitted(normal(4, 3)).devices()
 
 
 def test_what_was_warmed_stays_and_a_refusal_evicts_nothing(monkeypatch):

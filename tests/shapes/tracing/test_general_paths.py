@@ -40,6 +40,7 @@ USES = {
     "divide_shape_sizes": lambda x: x.reshape(len(x), -1),
     "det": lambda x: jnp.linalg.det(x @ x.T + jnp.eye(len(x))),
     "slogdet": lambda x: jnp.linalg.slogdet(x @ x.T + jnp.eye(len(x))),
+    "_searchsorted_impl": lambda x: jnp.searchsorted(jnp.sort(x[0, 1:]), x[1:]),
     "_take": lambda x: jnp.take(x, jnp.arange(len(x) - 1), 0),
     "vectorize": lambda x: jnp.vectorize(jnp.dot, signature="(k),(k)->()")(x[:, None], x),
     "_get_sharding_for_varying_out_shape": lambda x: (

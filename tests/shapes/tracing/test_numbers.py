@@ -77,6 +77,12 @@ def test_rounding_is_pythons_wherever_a_function_runs(tmp_path):
     assert "how a float" in refusal(cut, ["n"], [normal(9)])
 
 
+def stores_a_half(x):
+    sizes = np.array([*x.shape, 3])
+    sizes[1] = len(x) / 2
+    return jnp.asarray(np.floor(sizes / 2) * np.issubdtype(sizes.dtype, np.integer))
+
+
 VALUES = {
     "ceil": (lambda x: jnp.ceil(0.15 * len(x)), 100),
     "compared": (lambda x: (jnp.arange(len(x)) < 0.3 * len(x)).sum(), 50),
@@ -96,6 +102,19 @@ VALUES = {
     "as an array": (lambda x: (x.size * 0.5).real, 3),
     "7 // -2": (lambda x: jnp.array([x.size // -2, x.size % -2, -x.size // (x.size - 99)]), 7),
     "shape for JAX": (lambda x: jnp.asarray(np.array(x.shape)) + np.array(x.shape), 3),
+    "cast": (
+        lambda x: [jnp.int32(f := -0.29 * len(x)), jnp.full(2, f, int), jnp.array([f], int)],
+        100,
+    ),
+    "cast later": (lambda x: jnp.asarray(0.29 * len(x)).astype(int), 100),
+    "NumPy's cast": (
+        lambda x: x[: len(x) // np.int16(2)].sum() * np.ceil(len(x) / 2).astype(int),
+        5,
+    ),
+    "stored in NumPy": (stores_a_half, 5),
+    "axis": (lambda x: x.reshape(np.prod(x.shape, 0), np.prod(x.shape, dtype=object) // len(x)), 2),
+    "bits": (lambda x: jnp.array([~len(x), +len(x), 3 & len(x), 1 << len(x) % 8]), 5),
+    "no attributes": (lambda x: jnp.array(hasattr(len(x) / 2, "shape")), 5),
     "sign": (lambda x: x * (-1) ** len(x) + 0.9 ** len(x), 3),
 }
 
@@ -110,6 +129,18 @@ def test_a_number_as_an_array_is_that_of_jit(name):
         ):
             assert got.dtype == wanted.dtype
             np.testing.assert_allclose(np.float64(got), np.float64(wanted), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: jnp.asarray((np.array([0.29, 0.57]) * len(x)).astype(int)),
+        lambda x: jnp.asarray(np.linspace(0, 29, 30) <= 0.29 * len(x)),
+        lambda x: x.sum() * (np.arange(99) / len(x)),
+    ],
+)
+def test_a_numpy_array_in_a_program(fn):
+    assert_as_jit(export_program(fn, "n")(normal(7)), fn, normal(100), normal(3))
 
 
 def test_with_x64_a_float_has_all_its_bits(x64):

@@ -20,6 +20,9 @@ pytestmark = pytest.mark.usefixtures("lenient")
 MATRICES = [normal(*shape) for shape in [(1, 1), (3, 3), (2, 3), (12, 1)]]
 
 
+BY_NAME, LARGE = {"rows_3": 5.0}, {3}
+
+
 def stores_each_size(x):
     seen = {}
     for size in x.shape:
@@ -53,6 +56,10 @@ def keeps_the_text(x):
         lambda x: x * ({x.shape[0]} <= {1, 3}),
         lambda x: x * (hash(x.shape[0]) % 7),
         keeps_the_text,
+        lambda x: x * BY_NAME.get(f"rows_{len(x)}", 1.0),
+        lambda x: x * len(set(x.shape).difference({1})),
+        lambda x: x * len({size for size in x.shape if size not in LARGE}),
+        lambda x: x * (len(x) | 1),
         lambda x: x * len(f"{x.shape[0]}"),
     ],
 )
@@ -66,6 +73,9 @@ def test_what_needs_the_value_is_refused_by_line_and_right_within_bounds(fn):
 @functools.cache
 def halved(size):
     return size // 2
+
+
+scaled = jax.jit(lambda x, factor: x * factor, static_argnums=1)
 
 
 def one_batch_size(x):
@@ -87,6 +97,8 @@ def other_module(fn):
 
 
 is_plain_int = other_module(lambda x: type(x.shape[0]) is int)
+helpers = types.ModuleType("helpers")
+helpers.is_float = other_module(lambda k: type(k) is float)
 length = other_module(lambda x: len(x))
 
 
@@ -109,7 +121,8 @@ def prints(x):
         lambda x: jnp.zeros((k, k) if isinstance(k := len(x), int) else k),
         lambda x: x * isinstance(len(x), numbers.Integral) + isinstance(len(x) / 2, float),
         lambda x: x * (type(x.shape[0]) is int) + np.isscalar(len(x)),
-        lambda x: x * is_plain_int(x) + length(x),
+        lambda x: x * is_plain_int(x) + length(x) + helpers.is_float(len(x) / 2),
+        lambda x: scaled(x, 1 / len(x)) + scaled(x, 1 / x.shape[1]) + scaled(x, 0.5),
         length_or_one,
         prints,
     ],
