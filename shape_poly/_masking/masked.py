@@ -221,7 +221,10 @@ class _Call:
 
 
 def _cannot_compile(eqn: Any) -> bool:
-    """JAX traces a convolution by an empty kernel and an empty FFT, and refuses them only later."""
+    """JAX traces some operations on an empty axis, and refuses them only when it compiles."""
+    sizes = (size for var in eqn.outvars for size in getattr(var.aval, "shape", ()))
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        return True
     if eqn.primitive is lax.conv_general_dilated_p:
         axes = eqn.params["dimension_numbers"].rhs_spec[2:]
         return any(eqn.invars[1].aval.shape[axis] == 0 for axis in axes)

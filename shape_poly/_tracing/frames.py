@@ -144,12 +144,17 @@ def lines_of(source_info: Any) -> tuple[Line, ...]:
 def failing_lines(error: BaseException) -> tuple[Line, ...]:
     """The lines at which `error` was raised, outermost first.
 
-    For an op that fails to be differentiated or lowered, JAX attaches its lines as the cause.
+    For an op that fails to be differentiated or lowered, they are those that traced it.
     """
     lines = getattr(error, "lines", ()) if type(error).__module__.startswith("shape_poly") else ()
     lines = lines or _within_trace(_lines(traceback.walk_tb(error.__traceback__)))
-    cause = error.__cause__ or error.__context__
-    if cause and not users_lines(lines):
+    if users_lines(lines):
+        return lines
+    equations = (frame.f_locals.get("eqn") for frame, _ in traceback.walk_tb(error.__traceback__))
+    origins = (lines_of(eqn.source_info) for eqn in equations if hasattr(eqn, "source_info"))
+    if users_lines(of_equations := tuple(itertools.chain(*origins))):
+        return of_equations
+    if cause := error.__cause__ or error.__context__:
         return _within_trace(_lines(traceback.walk_tb(cause.__traceback__))) or lines
     return lines
 

@@ -151,8 +151,8 @@ def _numpy_array(values: Any, dtype: Any = None, *, ndmin: int = 0, **options: A
     array = np.array(values, object, ndmin=ndmin)
     if dtype is object:
         return array
-    if dtype is None and not frames.is_users(frames.consumer()):
-        return array.view(NumpyArray)
+    if not frames.is_users(frames.consumer()):
+        return array.view(NumpyArray) if dtype is None else NotImplemented
     return array.view(NumpyArray).astype(dtype or array.view(NumpyArray).dtype)
 
 

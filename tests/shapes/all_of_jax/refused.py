@@ -4,7 +4,7 @@
 NOT_EXPORTED = """
     lax.linalg.cholesky_update lax.linalg.hessenberg lax.linalg.ormqr lax.rng_uniform
     numpy.iterable numpy.poly numpy.polydiv
-    scipy.linalg.eigh_tridiagonal scipy.linalg.hessenberg scipy.linalg.qr_multiply
+    scipy.linalg.hessenberg scipy.linalg.qr_multiply
     scipy.signal.detrend
 """.split()
 
@@ -16,9 +16,10 @@ NOT_MASKED = """
     scipy.linalg.funm scipy.linalg.schur scipy.linalg.solve_sylvester scipy.linalg.sqrtm
     scipy.linalg.svd
 
-    numpy.corrcoef numpy.cov numpy.squeeze scipy.stats.mode
+    numpy.corrcoef numpy.cov numpy.poly numpy.squeeze scipy.stats.mode
 
     lax.pmax lax.pmean lax.pmin lax.psum lax.rng_bit_generator lax.scaled_dot
-
-    numpy.iterable numpy.poly numpy.polydiv scipy.linalg.eigh_tridiagonal scipy.signal.detrend
 """.split()
+
+# Each size is a case, so these mask only in a small bucket.
+MASKED_IF_SMALL = "numpy.iterable numpy.polydiv scipy.signal.detrend".split()

@@ -7,7 +7,7 @@ import pytest
 
 from shape_poly import InconclusiveDimensionOperation
 from tests.shapes.all_of_jax.calls import CALLS, LEFT_OUT, PUBLIC
-from tests.shapes.all_of_jax.refused import NOT_EXPORTED, NOT_MASKED
+from tests.shapes.all_of_jax.refused import MASKED_IF_SMALL, NOT_EXPORTED, NOT_MASKED
 from tests.shapes.all_of_jax.survey import Trial
 from tests.shapes.support import suggested
 
@@ -18,7 +18,7 @@ def test_every_public_function_is_in_the_table():
     assert PUBLIC.keys() - CALLS.keys() - LEFT_OUT.keys() == set()
     assert {*NOT_EXPORTED, *NOT_MASKED} <= CALLS.keys()
     assert len(NOT_EXPORTED) <= 0.03 * len(CALLS)
-    assert len(NOT_MASKED) <= 0.1 * len(CALLS)
+    assert len(NOT_MASKED + MASKED_IF_SMALL) <= 0.1 * len(CALLS)
 
 
 @pytest.mark.sampled(30)
