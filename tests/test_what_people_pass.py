@@ -94,7 +94,8 @@ def valid_calls():
     yield shape_poly.export_program, (jnp.sin, "b, _")
     yield shape_poly.jit, (jnp.sin, "b, _")
     yield shape_poly.masked, (jnp.sin, "b, _")
-    yield shape_poly.load, (Path(__file__).parent / "shapes/serving/stored/version_1.safetensors",)
+    for load in (shape_poly.load, shape_poly.load_all):
+        yield load, (Path(__file__).parent / "shapes/serving/stored/version_1.safetensors",)
     yield shape_poly.verify, (shape_poly.export(jnp.sin, None)(ROWS), jnp.sin, ROWS)
 
 
@@ -111,12 +112,8 @@ def assert_works_or_explains(function, args, name, value):
         is_starred = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         bound.arguments[name] = (given,) if is_starred else given
         result = function(*bound.args, **bound.kwargs)
-        if function in (
-            shape_poly.export,
-            shape_poly.export_program,
-            shape_poly.jit,
-            shape_poly.masked,
-        ):
+        wrappers = shape_poly.export, shape_poly.export_program, shape_poly.jit, shape_poly.masked
+        if function in wrappers and name != "static_argnums":  # A static array is JAX's error.
             result(ROWS)
 
     # Tracing spares compiling, but `verify` has to see values.
@@ -124,7 +121,7 @@ def assert_works_or_explains(function, args, name, value):
     try:
         run(2, 0.5, np.int32([2, 3]))
     except FileNotFoundError:
-        assert function is shape_poly.load
+        assert function in (shape_poly.load, shape_poly.load_all)
     except (ValueError, TypeError, AssertionError, shape_poly.InconclusiveDimensionOperation) as e:
         origin = traceback.extract_tb(e.__traceback__)[-1]
         is_ours = {"jaxdist", "shape_poly"} & set(Path(origin.filename).parts[-3:-1])
@@ -138,7 +135,8 @@ def test_every_public_function_is_tried():
     tried = {function.__name__ for function, _ in CALLS}
     jaxs_own = {"digamma", "gammaln", "erf", "erfinv", "InconclusiveDimensionOperation"}
     made_by_us = {"Case", "Dim", "Program", "Verdict"}
-    assert {*jaxdist.__all__, *shape_poly.__all__} - tried == jaxs_own | made_by_us
+    untried = jaxs_own | made_by_us | {"save_all"}  # Any text is a path, to which it would write.
+    assert {*jaxdist.__all__, *shape_poly.__all__} - tried == untried
 
 
 @pytest.mark.parametrize(("function", "args"), CALLS, ids=[call[0].__name__ for call in CALLS])

@@ -102,7 +102,10 @@ def labels_of(positions: Any, names: Any) -> list[Label]:
     numbers = (
         () if positions is None else positions if hasattr(positions, "__len__") else [positions]
     )
-    return [*map(operator.index, numbers), *([names] if isinstance(names, str) else names or ())]
+    keywords = [] if names is None else [names] if isinstance(names, str) else [*names]
+    if not all(isinstance(name, str) for name in keywords):
+        raise TypeError("A keyword is a string.")
+    return [*map(operator.index, numbers), *keywords]
 
 
 def _chosen(labels: Sequence[Label], count: int, kwargs: Mapping[str, Any]) -> list[Label]:

@@ -124,7 +124,10 @@ class Bucketed:
         def hashable(*args: Any, **kwargs: Any) -> Any:
             return fn(*args, **kwargs)
 
-        self._plain = jax.jit(hashable, **settings.parameters.options_of_jit())
+        try:
+            self._plain = jax.jit(hashable, **settings.parameters.options_of_jit())
+        except ValueError as error:
+            raise ValueError(f"jit: {error} Name only parameters of `{settings.name}`.") from None
         # These say what the function does at the true sizes.
         self.trace, self.lower = self._plain.trace, self._plain.lower
         self.eval_shape = self._plain.eval_shape

@@ -70,19 +70,6 @@ class Trial:
         found = shape_poly.jit(self.fn, *self.specs)(*self.example)
         self._compare(found, self.runs[0][2], SIZES[0])
 
-    def plain_export_works(self):
-        """Whether `jax.export` exports it for every size, and is right."""
-        try:
-            constraints = jax.export.SymbolicScope(self.bounds)
-            specs = jax.export.symbolic_args_specs(self.example, self.specs, scope=constraints)
-            exported = jax.export.export(jax.jit(self.fn))(*specs)
-            for sizes, arguments, expected in self.runs:
-                if expected is not None:
-                    self._compare(exported.call(*arguments), expected, sizes)
-        except Exception:
-            return False
-        return True
-
     def _compare(self, found, expected, sizes):
         assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, expected), sizes
         assert_in_corner(found, expected, TOLERANCE, str(sizes))

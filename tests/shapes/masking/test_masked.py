@@ -260,7 +260,9 @@ def test_junk_is_no_false_alarm_for_debug_nans():
 
 
 def test_a_derivative_that_cannot_be_traced_names_its_line():
-    g = masked(lambda x: lax.cummax(x).sum(), "t")
+    total = jax.custom_jvp(lambda x: x.sum())
+    total.defjvps(lambda tangent, *_: sum(tangent[i] for i in range(len(tangent))))
+    g = masked(lambda x: total(x), "t")
     with pytest.raises(InconclusiveDimensionOperation, match=r"masked: the deriv.*test_masked.py"):
         jax.grad(lambda x: g(x, t=2))(normal(4))
 
