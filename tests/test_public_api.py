@@ -63,7 +63,7 @@ multinomial(key, weights, num_samples=1, *, replacement=True, from_logits=False,
     scheme='independent')
 multinomial_log_prob(draws, weights, *, replacement=True, from_logits=False)
 linear_cross_entropy(hidden, kernel, labels, *, bias=None, ignore_index=None, label_smoothing=0.0,
-    z_loss=0.0)
+    z_loss=0.0, softcap=None, return_entropy=False)
 Categorical(*, logits=None, probs=None, validate=True)
 prob2logit(prob, binary=True)
 logit2prob(logit, binary=True)
@@ -75,13 +75,14 @@ erf
 erfinv
 resize(image, shape=None, method='linear', antialias=None, precision=Precision.HIGHEST, *,
     axes=None, align_corners=False, convention='jax', scale=None, dtype=None)
-resized_crop(image, box, shape, method='linear', *, antialias=True, dtype=None)
+resized_crop(image, box, shape, method='linear', *, antialias=True, dtype=None, fill_value=0,
+    channel_axis=-1)
 grid_sample(image, grid, method='linear', *, padding_mode='zeros', align_corners=False,
     units='normalized', fill_value=0, channel_axis=-1)
 affine_grid(theta, shape, *, align_corners=False, units='normalized')
 bilinear_sampler(image, x, y)
 roi_align(image, boxes, shape, *, batch_index=None, spatial_scale=1.0, sampling_ratio=None,
-    aligned=True)
+    aligned=True, where=None)
 divisive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001, channel_axis=-1)
 subtractive_normalization(image, kernel=None, *, channel_axis=-1)
 contrastive_normalization(image, kernel=None, *, threshold=0.0001, thresval=0.0001,
@@ -99,13 +100,15 @@ logits
 probs
 batch_shape
 num_categories
+event_shape
+dtype
 log_prob(self, value, *, where=None)
 prob(self, value)
 cdf(self, value)
 quantile(self, q)
-entropy(self)
-cross_entropy(self, other)
-kl_divergence(self, other)
+entropy(self, *, where=None)
+cross_entropy(self, other, *, where=None)
+kl_divergence(self, other, *, where=None)
 mode(self)
 mean(self)
 variance(self)

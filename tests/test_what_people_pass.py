@@ -64,7 +64,7 @@ def valid_calls():
     for name in ("cross_entropy", "kl_divergence"):
         yield method(name, jax.tree.map(np.asarray, jaxdist.Categorical(probs=ROWS)))
     yield method("relaxed_sample", KEY, 0.5)
-    yield method("truncate")
+    yield from map(method, ("truncate", "entropy"))
     yield jaxdist.resize, (IMAGES, (2, 3, 6, 3))
     yield jaxdist.resized_crop, (IMAGES, [0, 1, 3, 4], (2, 6))
     yield jaxdist.grid_sample, (IMAGES, GRID)

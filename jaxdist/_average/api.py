@@ -12,6 +12,7 @@ import numpy as np
 import shape_poly
 from jaxdist._average.default import Axes, Pair
 from jaxdist._average.mean import Triple, scaled_mean
+from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import (
     ArrayLike,
     as_array,
@@ -141,6 +142,7 @@ def _average(
             mean = mantissa * one_or_nan(mantissa != 0, inner)
         else:
             mean, mantissa, _ = scaled_mean(a, weights, copies, axes)
+            mean = marked(mean, mantissa != 0, a, weights, axes=axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)
         zero_total = jnp.broadcast_to(mantissa == 0, mean.shape)
         return mean.astype(dtype), total.astype(dtype), zero_total

@@ -89,7 +89,7 @@ def _scaled_mean_jvp(axes: Axes, primals: Triple, tangents: Any) -> tuple[Triple
     a, weights, copies = primals
     a_dot, weights_dot, _ = tangents
     mean, total, exponent = scaled_mean(a, weights, copies, axes)
-    # At zero total weight the mean is NaN, but its gradient is 0, so a later mask can drop it.
+    # At zero total weight the mean is NaN. Its slopes are 0 here, and `average` marks them.
     zero_total = total == 0
     divisor, centre = jnp.where(zero_total, 1, total), jnp.where(zero_total, 0, mean)
     normalized = _normalized_weights(weights, total, exponent)

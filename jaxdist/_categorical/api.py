@@ -1,7 +1,7 @@
 """The categorical distribution: its arguments are checked here; the maths is beside this file."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import jax
@@ -68,7 +68,8 @@ class Categorical:
 
     Raises:
         ValueError: If a row has a negative, NaN or infinite weight, or no positive one. When
-            traced, every result for such a row is NaN, or -1 for a class, instead.
+            traced, every result for such a row is NaN, or -1 for a class, instead. Its gradient
+            is then NaN too, unless the result goes unused.
 
     Examples:
         >>> import jaxdist
@@ -121,6 +122,43 @@ class Categorical:
         """The number of classes, `K`."""
         return self._rows.entries.shape[-1]
 
+    @property
+    def event_shape(self) -> tuple[()]:
+        """The shape of one draw, which is a scalar."""
+        return ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype of draws, `int32`. That of probabilities is `probs.dtype`."""
+        return np.dtype(np.int32)
+
+    def __getitem__(self, index: Any) -> "Categorical":
+        """Return the distributions at `index`, which indexes the batch as it would an array.
+
+        Examples:
+            >>> import jaxdist
+            >>> jaxdist.Categorical(probs=[[1, 3], [1, 1]])[..., 0].probs.tolist()
+            [0.25, 0.75]
+        """
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
+        try:
+            entries = jnp.asarray(self._rows.entries)[(*parts, slice(None))]
+        except IndexError as error:
+            if type(error) is not IndexError:  # JAX's own kinds explain themselves
+                raise
+            raise IndexError(
+                f"Categorical: the index {describe(index)} does not fit the batch shape "
+                f"{self.batch_shape}. Index the batch alone, and use `probs` to look up a class."
+            ) from error
+        return _unflatten(self._form, [entries])
+
+    def __iter__(self) -> Iterator["Categorical"]:
+        # Python would else index until an `IndexError`, which JAX never raises for an integer.
+        if not self.batch_shape:
+            raise TypeError("Categorical: there is no batch to iterate over. Use it as it is.")
+        return (self[i] for i in range(self.batch_shape[0]))
+
     def log_prob(self, value: ArrayLike, *, where: ArrayLike | None = None) -> jax.Array:
         """Return the log-probability of the classes in `value`, which broadcasts against the batch.
 
@@ -138,10 +176,8 @@ class Categorical:
             >>> jaxdist.Categorical(probs=[1, 0]).log_prob(labels, where=labels != -100).tolist()
             [0.0, 0.0]
         """
-        value, mask = self._per_row("log_prob", "value", value), None
-        if where is not None:
-            mask = self._per_row("log_prob", "where", where)
-            broadcast_shape("Categorical.log_prob", value=value.shape, where=mask.shape)
+        value = self._per_row("log_prob", "value", value)
+        mask = self._mask("log_prob", where, value=value.shape)
         return pointwise.log_prob(self._rows, value, mask)
 
     def prob(self, value: ArrayLike) -> jax.Array:
@@ -156,17 +192,27 @@ class Categorical:
         """Return the first unmasked class whose `cdf` reaches `q`, which is from 0 to 1."""
         return pointwise.quantile(self._rows, self._fraction("quantile", "q", q))
 
-    def entropy(self) -> jax.Array:
-        """Return `-Σ p log p`, in nats."""
-        return divergences.entropy(self._rows)
+    def entropy(self, *, where: ArrayLike | None = None) -> jax.Array:
+        """Return `-Σ p log p`, in nats. `where` leaves rows out, as in `log_prob`."""
+        return divergences.entropy(self._rows, self._mask("entropy", where))
 
-    def cross_entropy(self, other: "Categorical") -> jax.Array:
-        """Return `-Σ p log q`, where `q` is `other`. The two batch shapes broadcast."""
-        return divergences.cross_entropy(self._rows, self._comparable("cross_entropy", other))
+    def cross_entropy(self, other: "Categorical", *, where: ArrayLike | None = None) -> jax.Array:
+        """Return `-Σ p log q`, where `q` is `other`.
 
-    def kl_divergence(self, other: "Categorical") -> jax.Array:
-        """Return `Σ p log(p / q)`: infinite if `other`, `q`, masks a class that this does not."""
-        return divergences.kl_divergence(self._rows, self._comparable("kl_divergence", other))
+        The two batch shapes broadcast, and `where` leaves rows out, as in `log_prob`.
+        """
+        rows = self._comparable("cross_entropy", other)
+        mask = self._mask("cross_entropy", where, other=other.batch_shape)
+        return divergences.cross_entropy(self._rows, rows, mask)
+
+    def kl_divergence(self, other: "Categorical", *, where: ArrayLike | None = None) -> jax.Array:
+        """Return `Σ p log(p / q)`: infinite if `other`, `q`, masks a class that this does not.
+
+        The two batch shapes broadcast, and `where` leaves rows out, as in `log_prob`.
+        """
+        rows = self._comparable("kl_divergence", other)
+        mask = self._mask("kl_divergence", where, other=other.batch_shape)
+        return divergences.kl_divergence(self._rows, rows, mask)
 
     def mode(self) -> jax.Array:
         """Return the most likely class, the first if there is a tie."""
@@ -248,7 +294,7 @@ class Categorical:
         the batch.
 
         Args:
-            top_k: Keep this many of the most likely classes: at least 1, and `K` cuts nothing.
+            top_k: Keep this many of the most likely classes: `K`, 0 and -1 cut nothing.
             top_p: Keep the fewest most likely classes whose probabilities add up to this: from 0
                 to 1, which cuts nothing.
             min_p: Keep the classes at least this many times as likely as the most likely one:
@@ -273,10 +319,10 @@ class Categorical:
     def _count(self, top_k: Any) -> jax.Array:
         function = "Categorical.truncate"
         if isinstance(top_k, int | np.integer) or jax.export.is_symbolic_dim(top_k):
-            size = jax.core.min_dim(as_size(function, "top_k", top_k, 1), 2**31 - 1)
+            size = jax.core.min_dim(as_size(function, "top_k", top_k, -1), 2**31 - 1)
             value = size if isinstance(size, int) else shape_poly.dimension_as_value(size)
             return as_array(function, "top_k", value)
-        count = self._setting("truncate", "top_k", top_k, lambda x: x >= 1, "from 1 up")
+        count = self._setting("truncate", "top_k", top_k, _is_top_k, "from -1 up")
         if not jnp.issubdtype(count.dtype, jnp.integer):
             raise TypeError(f"{function}: `top_k` is {describe(top_k)}. Pass integers.")
         return count
@@ -285,6 +331,15 @@ class Categorical:
         array = as_array(f"Categorical.{method}", name, value)
         broadcast_shape(f"Categorical.{method}", **{name: array.shape}, batch=self.batch_shape)
         return array
+
+    def _mask(
+        self, method: str, where: ArrayLike | None, **others: tuple[Dim, ...]
+    ) -> jax.Array | None:
+        if where is None:
+            return None
+        mask = self._per_row(method, "where", where)
+        broadcast_shape(f"Categorical.{method}", **others, where=mask.shape)
+        return mask
 
     def _setting(
         self, method: str, name: str, value: ArrayLike, holds: Callable, wanted: str
@@ -340,6 +395,10 @@ class Categorical:
             f"Categorical({name}={entries.dtype}{list(entries.shape)}, "
             f"batch_shape={self.batch_shape}, num_categories={self.num_categories})"
         )
+
+
+def _is_top_k(x: Any) -> Any:
+    return (x >= 0) | (x + 1 == 0)  # an unsigned array cannot be compared with -1
 
 
 def _flatten(distribution: Categorical) -> tuple[list[jax.Array], Form]:

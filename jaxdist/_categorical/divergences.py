@@ -17,20 +17,24 @@ SERIES_RADIUS = 0.25  # a term of the KL divergence is a Taylor series for |log(
 
 
 @rowwise()
-def entropy(p: Normalized) -> jax.Array:
-    return p.result(_finite_part(p, p, relative=False))
+def entropy(p: Normalized, where: jax.Array | None) -> jax.Array:
+    return _only(where, p.result(_finite_part(p, p, relative=False)))
 
 
 @rowwise()
-def cross_entropy(p: Normalized, q: Normalized) -> jax.Array:
+def cross_entropy(p: Normalized, q: Normalized, where: jax.Array | None) -> jax.Array:
     value = row_sum(_cross_entropy_terms, *lax.stop_gradient((p, q)))
-    return _result(p, q, value, _finite_part(p, q, relative=False))
+    return _only(where, _result(p, q, value, _finite_part(p, q, relative=False)))
 
 
 @rowwise()
-def kl_divergence(p: Normalized, q: Normalized) -> jax.Array:
+def kl_divergence(p: Normalized, q: Normalized, where: jax.Array | None) -> jax.Array:
     value = row_sum(_kl_terms, *lax.stop_gradient((p, q)))
-    return _result(p, q, value, _finite_part(p, q, relative=True))
+    return _only(where, _result(p, q, value, _finite_part(p, q, relative=True)))
+
+
+def _only(where: jax.Array | None, result: jax.Array) -> jax.Array:
+    return result if where is None else jnp.where(where, result, 0)
 
 
 def _result(p: Normalized, q: Normalized, value: jax.Array, finite_part: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxdist._categorical import native, ops, padded
 from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._sampling.indexing import as_index
+from jaxdist._sampling.indexing import LARGEST_INDEX, as_index
 from jaxdist._sampling.ops import row_sum
 from jaxdist._sampling.rows import Rows, normalize, rowwise
 from jaxdist._sampling.weights import impossible, nan_unless, weigher
@@ -27,7 +27,13 @@ def truncate(rows: Rows, cuts: dict[str, jax.Array], keep_ties: bool) -> jax.Arr
         kept = _truncate_logits(*lax.stop_gradient((rows.entries, *settings)), **options)
         return _kept_of(rows.entries, kept)
 
-    return run(rows, *cuts.values())
+    return run(rows, *(_as_count(x) if name == "top_k" else x for name, x in cuts.items()))
+
+
+def _as_count(top_k: jax.Array) -> jax.Array:
+    """Return how many classes to keep: all of them for 0 and -1, and a bad count below that."""
+    cuts_nothing = (top_k == 0) | ((top_k < 0) & (top_k + 1 == 0))
+    return jnp.where(cuts_nothing, LARGEST_INDEX, as_index(top_k))
 
 
 @jax.custom_jvp

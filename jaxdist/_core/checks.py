@@ -82,6 +82,22 @@ def _checked_if_on_host(leaf: Any) -> Any:
     return leaf if host.dtype == object else host  # JAX's refusal then names the object
 
 
+def on_host(value: Any) -> np.ndarray | None:
+    """Return what the user gave as a NumPy array, unless it is traced."""
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return None if is_traced else np.asarray(jax.device_get(value))
+
+
+def can_hold(dtype: np.dtype, given: object, array: jax.Array) -> bool:
+    """Return whether a result of `dtype` can hold a fill. Of a traced one, only the dtype tells."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return True
+    if (known := on_host(given)) is None:
+        return not jnp.issubdtype(array.dtype, jnp.floating)
+    with np.errstate(invalid="ignore"):
+        return bool((known.astype(dtype) == known).all())
+
+
 def as_key(function: str, key: object) -> jax.Array | np.ndarray:
     """Return one PRNG key as it is, typed or raw: to wrap a raw one would slow an eager call."""
     if isinstance(key, jax.Array | np.ndarray):

@@ -7,11 +7,13 @@ have a derivative.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -107,7 +109,8 @@ class Op:
 
     def _abstract_eval(self, *avals: Any, vmaps: Vmaps, **options: Any) -> Any:
         fn = partial(self.lowerings.shape_rule or self.lowerings.default, **options)
-        results = jax.make_jaxpr(reduce(jax.vmap, vmaps, fn))(*avals).out_avals
+        with _wide_enough(*avals):
+            results = jax.make_jaxpr(reduce(jax.vmap, vmaps, fn))(*avals).out_avals
         return results if self._primitive.multiple_results else results[0]
 
     def _lower(
@@ -127,7 +130,8 @@ class Op:
             elif lowerings.one_cpu:
                 fn, vmap = lowerings.one_cpu, lowerings.one_cpu_vmap
         fn = reduce(vmap, vmaps, partial(fn, **options))
-        return mlir.lower_fun(fn, self._primitive.multiple_results)(context, *args)
+        with _wide_enough(*context.avals_in, *context.avals_out):
+            return mlir.lower_fun(fn, self._primitive.multiple_results)(context, *args)
 
     def _batch(self, args: Sequence, axes: Sequence, /, *, vmaps: Vmaps, **options: Any) -> Any:
         size = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
@@ -230,6 +234,12 @@ def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
         jax.lax.pcast(x, axes, to="varying") if axes else x
         for x, axes in zip(arrays, missing, strict=True)
     ]
+
+
+def _wide_enough(*avals: Any) -> AbstractContextManager:
+    """Allow 64 bits where an op has them. JAX lowers it after an `enable_x64` block has ended."""
+    is_wide = any(x.dtype in (np.float64, np.int64, np.uint64) for x in avals)
+    return jax.enable_x64() if is_wide else nullcontext()
 
 
 def _is_for_one_device(module: Any) -> bool:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from jaxdist._core.lowering import LinearOp, Lowerings
+
 
 @jax.custom_jvp
 def masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
@@ -19,10 +21,21 @@ def masked_product(weight: jax.Array, value: jax.Array) -> jax.Array:
 def _masked_product_jvp(primals: Sequence, tangents: Sequence) -> Any:
     (weight, value), (weight_dot, value_dot), terms = primals, tangents, []
     if not isinstance(weight_dot, SymbolicZero):  # a finite value counts even at weight 0
-        terms.append(weight_dot * finite_unless_weighted(value, weight))
+        terms.append(times_slope(weight_dot, finite_unless_weighted(value, weight)))
     if not isinstance(value_dot, SymbolicZero):
         terms.append(masked_product(weight, value_dot))
     return masked_product(weight, value), reduce(jnp.add, terms)
+
+
+# A primitive, because JAX cannot transpose a test of the tangent itself.
+_times_slope = LinearOp(
+    "times_slope", Lowerings(masked_product), Lowerings(masked_product), takes_batch=True
+)
+
+
+def times_slope(tangent: jax.Array, slope: jax.Array) -> jax.Array:
+    """Return `tangent * slope`, where a tangent or a cotangent of zero hides a NaN slope."""
+    return _times_slope(*jnp.broadcast_arrays(tangent, slope))
 
 
 def finite_unless_weighted(value: jax.Array, weight: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 Result = TypeVar("Result")
 
@@ -25,3 +26,25 @@ def redo_unless(
         return ~pending, jax.tree.map(lambda a, b: jnp.where(trusted, a, b), state[1], redone)
 
     return lax.while_loop(lambda state: state[0], redo, (~trusted.all(), fast))[1]
+
+
+@custom_vmap
+def anywhere(flags: jax.Array) -> jax.Array:
+    """Return whether any flag is set, in any example of a `vmap`.
+
+    A loop on this is one loop for the whole batch, and need not select its state at each step.
+    """
+    return flags.any()
+
+
+anywhere.def_vmap(lambda _, __, flags: (anywhere(flags), False))
+
+
+def add_if(needed: jax.Array, sums: Result, terms: Callable[..., Result], *inputs: Any) -> Result:
+    """Return `sums` plus `terms(*inputs)`. Those are zero unless `needed`, and are then skipped."""
+
+    def add(state: tuple[jax.Array, Result]) -> tuple[jax.Array, Result]:
+        pending, tied = state[0], lax.optimization_barrier((state[0], inputs))[1]
+        return ~pending, jax.tree.map(jnp.add, state[1], terms(*tied))
+
+    return lax.while_loop(lambda state: state[0], add, (anywhere(needed), sums))[1]

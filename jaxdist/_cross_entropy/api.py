@@ -1,15 +1,19 @@
 """The cross-entropy of a linear layer's logits: its arguments, and the formula."""
 
 import functools
+from collections.abc import Callable
+from typing import Literal, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import shape_poly
+from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import (
     ArrayLike,
     as_array,
+    as_flag,
     as_int,
     describe,
     is_empty,
@@ -17,15 +21,27 @@ from jaxdist._core.checks import (
     require_values,
 )
 from jaxdist._core.dtypes import floating_dtype, promoted_dtype, working_dtype
+from jaxdist._core.masking import with_exact_values
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._cross_entropy.chunks import Chunks
-from jaxdist._cross_entropy.statistics import Plan, statistics
+from jaxdist._cross_entropy.statistics import Plan, Statistics, statistics
 from jaxdist._sampling.indexing import as_index, is_class, nearest_class
-from jaxdist._sampling.weights import nan_unless
 
 NAME = "linear_cross_entropy"
+LARGEST = float(np.finfo(np.float32).max)
+
+Pair = tuple[jax.Array, jax.Array]
 
 
+class Coefficients(NamedTuple):
+    """Scalars, or None for a term that need not be computed."""
+
+    smoothing: jax.Array | None
+    z_weight: jax.Array | None
+    cap: jax.Array | None
+
+
+@overload
 def linear_cross_entropy(
     hidden: ArrayLike,
     kernel: ArrayLike,
@@ -35,12 +51,54 @@ def linear_cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: ArrayLike = 0.0,
     z_loss: ArrayLike = 0.0,
-) -> jax.Array:
+    softcap: ArrayLike | None = None,
+    return_entropy: Literal[False] = False,
+) -> jax.Array: ...
+@overload
+def linear_cross_entropy(
+    hidden: ArrayLike,
+    kernel: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    z_loss: ArrayLike = 0.0,
+    softcap: ArrayLike | None = None,
+    return_entropy: Literal[True],
+) -> Pair: ...
+@overload
+def linear_cross_entropy(
+    hidden: ArrayLike,
+    kernel: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    z_loss: ArrayLike = 0.0,
+    softcap: ArrayLike | None = None,
+    return_entropy: bool,
+) -> jax.Array | Pair: ...
+def linear_cross_entropy(
+    hidden: ArrayLike,
+    kernel: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    z_loss: ArrayLike = 0.0,
+    softcap: ArrayLike | None = None,
+    return_entropy: bool = False,
+) -> jax.Array | Pair:
     """Return the cross-entropy of the logits `z = hidden @ kernel + bias`, without storing them.
 
     With `s` for `label_smoothing`, each label's loss is
 
         logsumexp(z) - (1 - s) · z[label] - s · mean(z) + z_loss · logsumexp(z)²
+
+    With a `softcap` of `c`, `z` stands for `c · tanh(z / c)` throughout.
 
     The logits are computed for some of the classes at a time, and again in the backward pass.
     Either the batch or the classes may be sharded, or both.
@@ -53,13 +111,18 @@ def linear_cross_entropy(
         ignore_index: A label whose loss is 0, with a gradient of zero, whatever its row holds.
         label_smoothing: A number from 0 to 1, which may be traced.
         z_loss: A number that is at least 0, which may be traced.
+        softcap: A positive number that bounds the logits, as in Gemma 2. It may be traced. A class
+            that the bias masks stays masked.
+        return_entropy: Also return the entropy of each row's softmax, which is differentiable too.
 
     Returns:
-        One loss for each label, in at least float32.
+        One loss for each label, in at least float32. With `return_entropy`, the losses and the
+        entropies, which are 0 at an ignored label.
 
     Raises:
         ValueError: If a label that is not ignored is outside the classes, or its logits hold NaN
-            or `+inf`, or are all masked. When traced, its loss is NaN instead.
+            or `+inf`, or are all masked. When traced, its loss is NaN instead, and so is the
+            gradient unless that loss goes unused.
 
     Examples:
         >>> import jax.numpy as jnp, jaxdist
@@ -73,17 +136,22 @@ def linear_cross_entropy(
     bias = None if bias is None else as_array(NAME, "bias", bias)
     _check_arrays(hidden, kernel, labels, bias)
     ignore_index = None if ignore_index is None else as_int(NAME, "ignore_index", ignore_index)
-    smoothing = _coefficient("label_smoothing", label_smoothing, 1, "from 0 to 1")
-    z_weight = _coefficient(
-        "z_loss", z_loss, float(np.finfo(np.float32).max), "from 0 up, and finite"
+    if softcap is not None:
+        wanted = "above 0 and finite, or None for no cap"
+        softcap = _number("softcap", softcap, lambda x: (x > 0) & (x <= LARGEST), wanted)
+    coefficients = Coefficients(
+        _coefficient("label_smoothing", label_smoothing, 1, "from 0 to 1"),
+        _coefficient("z_loss", z_loss, LARGEST, "from 0 up, and finite"),
+        softcap,
     )
+    return_entropy = as_flag(NAME, "return_entropy", return_entropy)
     precision = jax.default_matmul_precision.value  # the derivatives are traced later
-    losses, failed = _losses(
-        hidden, kernel, labels, bias, smoothing, z_weight, ignore_index, precision
+    losses, entropies, bad, failed = _losses(
+        hidden, kernel, labels, bias, coefficients, ignore_index, return_entropy, precision
     )
     if known_true(failed):
-        _explain(losses, labels, kernel.shape[1])
-    return losses
+        _explain(bad, labels, kernel.shape[1])
+    return (losses, entropies) if return_entropy else losses
 
 
 def _check_arrays(
@@ -118,15 +186,19 @@ def _coefficient(name: str, value: ArrayLike, most: float, wanted: str) -> jax.A
     """Return a scalar, or None for a plain 0, whose term need not be computed."""
     if isinstance(value, int | float) and value == 0:
         return None
+    return _number(name, value, lambda x: (x >= 0) & (x <= most), wanted)
+
+
+def _number(name: str, value: ArrayLike, holds: Callable, wanted: str) -> jax.Array:
     array = as_array(NAME, name, value)
     if array.ndim:
         raise ValueError(f"{NAME}: `{name}` is {describe(value)}. Pass one number.")
-    require_values(NAME, name, value, array, lambda x: (x >= 0) & (x <= most), wanted)
+    require_values(NAME, name, value, array, holds, wanted)
     return array
 
 
-def _explain(losses: jax.Array, labels: jax.Array, num_classes: int) -> None:
-    row = tuple(np.argwhere(np.isnan(jax.device_get(losses)))[0].tolist())
+def _explain(bad: jax.Array, labels: jax.Array, num_classes: int) -> None:
+    row = tuple(np.argwhere(jax.device_get(bad))[0].tolist())
     label, place = jax.device_get(labels)[row], f"[{', '.join(map(str, row))}]" if row else ""
     if not 0 <= label < num_classes:
         raise ValueError(
@@ -139,25 +211,28 @@ def _explain(losses: jax.Array, labels: jax.Array, num_classes: int) -> None:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(6, 7))
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _losses(
     hidden: jax.Array,
     kernel: jax.Array,
     labels: jax.Array,
     bias: jax.Array | None,
-    smoothing: jax.Array | None,
-    z_weight: jax.Array | None,
+    coefficients: Coefficients,
     ignore_index: int | None,
+    with_entropy: bool,
     precision: str | None,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[jax.Array, jax.Array | None, jax.Array, jax.Array]:
+    """Return the losses, the entropies, which rows are bad, and whether any is."""
     dtype = floating_dtype(hidden, kernel)
     working = working_dtype(dtype if bias is None else promoted_dtype(dtype, bias))
     chunks = Chunks.of(kernel.shape[1], jax.typeof(kernel).sharding.mesh.axis_sizes)
-    plan = Plan(chunks, dtype, precision, smoothing is not None)
+    smoothing, _, capped = (x is not None for x in coefficients)
+    plan = Plan(chunks, dtype, precision, smoothing, capped, with_entropy)
     compute = functools.partial(_compute, plan, working, ignore_index)
     spec = broadcast_spec(spec_of(hidden)[:-1], spec_of(labels))
-    losses = partitioned(compute, hidden, kernel, labels, bias, smoothing, z_weight, spec=spec)
-    return losses, jnp.isnan(losses).any()
+    losses, entropies = partitioned(compute, hidden, kernel, labels, bias, coefficients, spec=spec)
+    bad = jnp.isnan(losses)
+    return losses, entropies if with_entropy else None, bad, bad.any()
 
 
 def _compute(
@@ -168,41 +243,53 @@ def _compute(
     kernel: jax.Array,
     labels: jax.Array,
     bias: jax.Array | None,
-    smoothing: jax.Array | None,
-    z_weight: jax.Array | None,
-) -> jax.Array:
+    coefficients: Coefficients,
+) -> tuple[jax.Array, ...]:
     if is_empty(labels.shape):
-        return jnp.zeros_like(labels, dtype)
+        return (jnp.zeros_like(labels, dtype),) * 2
     num_classes = kernel.shape[1]
     bias = jnp.zeros(num_classes, dtype) if bias is None else bias.astype(dtype)
     kernel = kernel.astype(floating_dtype(kernel))
+    coefficients = jax.tree.map(lambda x: x.astype(dtype), coefficients)
     ignored, index = _is_ignored(labels, ignore_index), as_index(labels)
-    good = is_class(index, num_classes) & jnp.isfinite(hidden).all(-1)
-    # Such rows compute with zeros, or their NaN would reach the gradient of the kernel.
-    hidden = jnp.where((good & ~ignored)[..., None], hidden.astype(dtype), 0)
+    in_range = _in_range(coefficients)
+    good = is_class(index, num_classes) & jnp.isfinite(hidden).all(-1) & in_range
+    usable = jax.tree.map(lambda x: with_exact_values(x, ~in_range, dtype.type(1)), coefficients)
     found = statistics(
         plan,
-        hidden,
+        # Such rows compute with ones, or their NaN would reach the gradient of the kernel.
+        jnp.where((good & ~ignored)[..., None], hidden.astype(dtype), 1),
         plan.chunks.split(kernel),
         plan.chunks.split(bias),
+        jnp.ones((), dtype) if usable.cap is None else usable.cap,
         nearest_class(index, num_classes),
     )
     good &= jnp.isfinite(found.log_total)
+    found = jax.tree.map(lambda x: with_exact_values(x, ~good | ignored, dtype.type(0)), found)
+    results = _formula(found, usable, jnp.maximum((bias != -jnp.inf).sum(dtype=dtype), 1))
+    return tuple(
+        marked(jnp.where(ignored, 0, x)[..., None], (good | ignored)[..., None], hidden)[..., 0]
+        for x in (results, found.entropy)
+    )
 
+
+def _in_range(coefficients: Coefficients) -> jax.Array:
+    smoothing, z_weight, cap = (1 if x is None else x for x in coefficients)
+    holds = (smoothing >= 0) & (smoothing <= 1) & (z_weight >= 0) & (z_weight < jnp.inf)
+    return jnp.asarray(holds & (cap > 0) & (cap < jnp.inf))
+
+
+def _formula(found: Statistics, coefficients: Coefficients, unmasked: jax.Array) -> jax.Array:
+    smoothing, z_weight, _ = coefficients
     impossible = found.at_label == -jnp.inf
     at_label = jnp.where(impossible, 0, found.at_label)
     losses = found.log_total + (found.peak - at_label)
     if smoothing is not None:
-        smoothing = smoothing.astype(dtype)
-        losses += smoothing * (at_label - found.logit_sum / (bias != -jnp.inf).sum(dtype=dtype))
-        good &= (smoothing >= 0) & (smoothing <= 1)
+        losses += smoothing * (at_label - found.logit_sum / unmasked)
         impossible &= smoothing < 1
     if z_weight is not None:
-        z_weight = z_weight.astype(dtype)
         losses += z_weight * jnp.square(found.peak + found.log_total)
-        good &= (z_weight >= 0) & (z_weight < jnp.inf)
-    losses = jnp.where(good & ~ignored, jnp.where(impossible, jnp.inf, losses), 0)
-    return losses + nan_unless(good | ignored, dtype)
+    return jnp.where(impossible, jnp.inf, losses)
 
 
 def _is_ignored(labels: jax.Array, ignore_index: int | None) -> jax.Array:

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "blend.h"
+#include "windows.h"
 
 namespace jaxdist {
 
@@ -48,6 +49,7 @@ void Separate(const Sum* from, int64_t length, Sum* rows, int64_t stride) {
 // What the lanes of a vector hold.
 enum class Lanes {
   kChannels,  // of one pixel, if those fill a vector
+  kWindows,   // consecutive values of a row, if their inputs lie close together
   kPixel,     // its three or four channels, in a vector of four
   kRows,      // one value of each of several rows, which are interleaved first
 };
@@ -63,12 +65,13 @@ class Across {
         outputs_(outputs),
         inputs_(band.Reach(outputs)),
         channels_(channels),
-        lanes_(channels >= kLanes               ? Lanes::kChannels
-               : channels == 3 || channels == 4 ? Lanes::kPixel
-                                                : Lanes::kRows),
-        scratch_(lanes_ == Lanes::kChannels ? 0 : group() * (Padded(in_length()) + out_length())) {}
+        lanes_(ChooseLanes()),
+        scratch_(lanes_ == Lanes::kChannels || lanes_ == Lanes::kWindows
+                     ? 0
+                     : group() * (Padded(in_length()) + out_length())) {}
 
   int group() const {
+    if (lanes_ == Lanes::kWindows) return Windows::kRows;
     return lanes_ == Lanes::kChannels ? 1 : lanes_ == Lanes::kPixel ? kPixelRows : kLanes;
   }
   int64_t in_start() const { return inputs_.start * channels_; }
@@ -82,6 +85,9 @@ class Across {
     const In* rows[kLanes];
     for (int r = 0; r < group(); ++r) rows[r] = given[std::min(r, count - 1)];
     if (lanes_ == Lanes::kChannels) return BlendEach(rows[0], channels_, out, ahead);
+    if constexpr (std::is_same_v<Sum, float>) {
+      if (lanes_ == Lanes::kWindows) return windows_.Run(rows, out, Padded(out_length()), ahead);
+    }
     if (lanes_ == Lanes::kPixel) {
       const Sum* wide[kPixelRows];
       for (int r = 0; r < kPixelRows; ++r) {
@@ -96,6 +102,14 @@ class Across {
   }
 
  private:
+  Lanes ChooseLanes() {
+    if (channels_ >= kLanes) return Lanes::kChannels;
+    if constexpr (std::is_same_v<Sum, float>) {
+      if (windows_.Fit(band_, outputs_, inputs_, channels_)) return Lanes::kWindows;
+    }
+    return channels_ == 3 || channels_ == 4 ? Lanes::kPixel : Lanes::kRows;
+  }
+
   // Returns the row as sums, with one more value that can be read: in place, or else in `copy`.
   template <typename In>
   const Sum* Widened(const In* row, const In* in_end, Sum* copy, Lookahead& ahead) const {
@@ -156,6 +170,7 @@ class Across {
   const Band<Sum>& band_;
   const Range outputs_, inputs_;
   const int64_t channels_;
+  Windows windows_;
   const Lanes lanes_;
   const Scratch<Sum> scratch_;
 };

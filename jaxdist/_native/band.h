@@ -43,6 +43,12 @@ struct Table {
   const int32_t* first;
   const float* weights;
   int64_t width, rows;
+
+  bool HasWeights() const {
+    int32_t any = 0;  // without an early exit, the loop is vectorised
+    for (int64_t i = 0; i < width * rows; ++i) any |= weights[i] != 0;
+    return any;
+  }
 };
 
 // It holds no tap of weight zero, which keeps a NaN local, and none outside the input, whatever
@@ -52,8 +58,12 @@ class Band {
  public:
   Band() = default;
 
-  Band(const Table& table, int64_t inputs, int64_t outputs, bool transposed)
+  // `by_input` has a row for each column of `by_output`. At most one of them has any weights.
+  Band(const Table& by_output, const Table& by_input, int64_t inputs, int64_t outputs,
+       bool is_transpose)
       : offsets_(outputs + 2) {
+    const bool swaps = by_input.HasWeights(), transposed = swaps != is_transpose;
+    const Table& table = swaps ? by_input : by_output;
     const auto for_each_tap = [&](auto visit) {
       for (int64_t row = 0; row < table.rows; ++row) {
         for (int64_t k = 0; k < table.width; ++k) {

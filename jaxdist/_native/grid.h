@@ -13,11 +13,13 @@ using Output = ffi::ResultBuffer<ffi::F32>;
 inline constexpr int64_t kValuesInATask = 1 << 16;
 
 // Returns the dot product of a pixel and a point's cotangent over the channels. NaN and infinities
-// count as 0 in a pixel that has no weight, and in the cotangent of a point that reads no pixel.
+// count as 0 in a pixel that has no weight or a cotangent of zero, and in the cotangent of a point
+// that reads no pixel.
 inline float MaskedDot(const float* pixel, bool pixel_has_weight, const float* cotangent,
                        bool point_has_weight, int channels) {
   float sum = 0;
   for (int c = 0; c < channels; ++c) {
+    if (cotangent[c] == 0) continue;
     sum += (pixel_has_weight || std::isfinite(pixel[c]) ? pixel[c] : 0) *
            (point_has_weight || std::isfinite(cotangent[c]) ? cotangent[c] : 0);
   }

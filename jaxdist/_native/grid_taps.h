@@ -163,7 +163,8 @@ struct NextRun {
   }
 
   [[gnu::always_inline]] void PrefetchPoint(int i, int channels) const {
-    PrefetchPixels(i);
+    if (image_is_large) PrefetchPixels(i);
+    if (channels <= 4 && i % 4) return;  // four such points share a cache line
     Prefetch(points, 2 * i);
     Prefetch(values, int64_t{i} * channels);
   }

@@ -1,5 +1,6 @@
 // Resizes the height and width of images (*batch, H, W, C), by a table of weights for each axis.
 
+#include <optional>
 #include <vector>
 
 #include "across.h"
@@ -8,9 +9,10 @@ namespace jaxdist {
 namespace {
 
 // The result is cut into tiles, narrow enough for the rows that one stores to stay in the cache.
-constexpr int64_t kTileValues = 8192;  // in a row of the input or of the result
+constexpr int64_t kTileValues = 8192;         // in a row of the input or of the result
+constexpr int64_t kGrowingTileValues = 2048;  // for many channels: these rows stay in the L1 cache
 constexpr int64_t kFewestRows = 16;
-constexpr size_t kLargestCached = 16 << 20;  // bytes of a result
+constexpr size_t kLargestCached = 6 << 20;  // bytes of a result
 
 // Some rows of one image of the result. `in` and `out` start at the tile's first columns.
 template <typename In, typename Out>
@@ -129,10 +131,25 @@ void AcrossThenDown(const Tile<In, Out>& tile, const Band<Sum>& down, Across<Sum
   }
 }
 
-// The tables of one axis: `first` is (*batch, 1, rows) and `weights` is (*batch, width, rows).
-struct Tables {
+// A batch of tables: `first` is (*batch, 1, rows) and `weights` is (*batch, width, rows).
+struct TableBuffers {
   ffi::Buffer<ffi::S32> first;
   ffi::Buffer<ffi::F32> weights;
+
+  int64_t Size(int axis) const {
+    return std::max(first.dimensions()[axis], weights.dimensions()[axis]);
+  }
+
+  Table At(Dimensions batch, int64_t i) const {
+    return {PartOf(first, 2, batch, i), PartOf(weights, 2, batch, i),
+            FromEnd(weights.dimensions(), -2), FromEnd(weights.dimensions(), -1)};
+  }
+};
+
+// The tables of one axis. Only a crop has the second, for a box that is larger than its image.
+struct Tables {
+  TableBuffers by_output;
+  std::optional<TableBuffers> by_input;
 };
 
 struct Job {
@@ -147,18 +164,19 @@ class Bands {
  public:
   Bands(const Job& job, const Tables& tables, int axis)
       : job_(job), tables_(tables), axis_(axis), batch_rank_(job.image.dimensions().size() - 3) {
-    const Dimensions first = tables.first.dimensions(), weights = tables.weights.dimensions();
-    for (int i = 0; i < batch_rank_; ++i) batch_.push_back(std::max(first[i], weights[i]));
+    for (int i = 0; i < batch_rank_; ++i) {
+      batch_.push_back(
+          std::max(tables.by_output.Size(i), tables.by_input ? tables.by_input->Size(i) : 0));
+    }
     bands_.resize(BatchSize(batch_, 0));
   }
 
   int64_t size() const { return bands_.size(); }
 
   void Build(int64_t i) {
-    const Dimensions weights = tables_.weights.dimensions();
-    const Table table{PartOf(tables_.first, 2, batch_, i), PartOf(tables_.weights, 2, batch_, i),
-                      FromEnd(weights, -2), FromEnd(weights, -1)};
-    bands_[i] = Band<Sum>(table, FromEnd(job_.image.dimensions(), axis_),
+    const Table by_input = tables_.by_input ? tables_.by_input->At(batch_, i) : Table{};
+    bands_[i] = Band<Sum>(tables_.by_output.At(batch_, i), by_input,
+                          FromEnd(job_.image.dimensions(), axis_),
                           FromEnd(job_.result.dimensions(), axis_), job_.transposed);
     if (axis_ == -3 && !job_.down_first) bands_[i].SkipUnusedInputs();
   }
@@ -180,7 +198,7 @@ ffi::Error ResampleAs(ffi::ThreadPool& pool, const Job& job) {
   const Dimensions from = job.image.dimensions(), to = job.result.dimensions();
   const int64_t in_height = FromEnd(from, -3), in_width = FromEnd(from, -2);
   const int64_t height = FromEnd(to, -3), width = FromEnd(to, -2), channels = FromEnd(to, -1);
-  const bool only_across = job.down.weights.element_count() == 0;
+  const bool only_across = job.down.by_output.weights.element_count() == 0;
   if (only_across && height != in_height) return ffi::Error::InvalidArgument("no table for H");
 
   Bands<Sum> down(job, job.down, -3), across(job, job.across, -2);
@@ -190,8 +208,12 @@ ffi::Error ResampleAs(ffi::ThreadPool& pool, const Job& job) {
 
   // Each output is summed in the same order however the result is cut, so the threads may decide.
   const int64_t images = BatchSize(to, 3), wanted = TasksWanted(pool);
-  const int64_t pieces = CeilDivide(std::max(in_width, width) * channels, kTileValues);
-  const int64_t tile_width = CeilDivide(width, 16 * pieces) * 16;  // whole vectors
+  // Neighbouring tiles both read the inputs at their border, which are few only if the image grows.
+  const bool is_narrow = channels >= 16 && width > in_width && !job.down_first;
+  const int64_t pieces = CeilDivide(std::max(in_width, width) * channels,
+                                    is_narrow ? kGrowingTileValues : kTileValues);
+  const int64_t unit = is_narrow ? 4 : 16;  // with few channels, whole vectors
+  const int64_t tile_width = CeilDivide(width, unit * pieces) * unit;
   const int64_t columns = CeilDivide(width, tile_width);
   const int64_t tile_height =
       CeilDivide(height, kFewestRows * CeilDivide(wanted, images * columns)) * kFewestRows;
@@ -225,17 +247,11 @@ ffi::Error ResampleAs(ffi::ThreadPool& pool, const Job& job) {
   });
 }
 
-// An empty table for the height leaves it alone.
-ffi::Error Resample(ffi::ThreadPool pool, ffi::AnyBuffer image, ffi::Buffer<ffi::S32> first_rows,
-                    ffi::Buffer<ffi::F32> row_weights, ffi::Buffer<ffi::S32> first_columns,
-                    ffi::Buffer<ffi::F32> column_weights, ffi::Result<ffi::AnyBuffer> result,
-                    bool down_first, bool transposed, bool fixed_point) {
-  if (result->element_count() == 0) return ffi::Error::Success();
-  PreferHugePages(result->untyped_data(), result->size_bytes());
-  const Job job{image,      *result,   {first_rows, row_weights}, {first_columns, column_weights},
-                down_first, transposed};
+ffi::Error Run(ffi::ThreadPool& pool, const Job& job, bool fixed_point) {
+  if (job.result.element_count() == 0) return ffi::Error::Success();
+  PreferHugePages(job.result.untyped_data(), job.result.size_bytes());
   const auto are = [&](ffi::DataType in, ffi::DataType out) {
-    return image.element_type() == in && result->element_type() == out;
+    return job.image.element_type() == in && job.result.element_type() == out;
   };
   if (are(ffi::U8, ffi::U8) && fixed_point) return ResampleAs<int32_t, uint8_t, uint8_t>(pool, job);
   if (are(ffi::U8, ffi::U8)) return ResampleAs<float, uint8_t, uint8_t>(pool, job);
@@ -245,19 +261,51 @@ ffi::Error Resample(ffi::ThreadPool pool, ffi::AnyBuffer image, ffi::Buffer<ffi:
   return ffi::Error::InvalidArgument("only float32 and uint8 are resized natively");
 }
 
+using Firsts = ffi::Buffer<ffi::S32>;
+using Weights = ffi::Buffer<ffi::F32>;
+
+// An empty table for the height leaves it alone.
+ffi::Error Resample(ffi::ThreadPool pool, ffi::AnyBuffer image, Firsts first_rows,
+                    Weights row_weights, Firsts first_columns, Weights column_weights,
+                    ffi::Result<ffi::AnyBuffer> result, bool down_first, bool transposed,
+                    bool fixed_point) {
+  const Tables down{{first_rows, row_weights}, {}}, across{{first_columns, column_weights}, {}};
+  return Run(pool, {image, *result, down, across, down_first, transposed}, fixed_point);
+}
+
+// The last four tables have a row for each pixel of the image that is cropped.
+ffi::Error Crop(ffi::ThreadPool pool, ffi::AnyBuffer image, Firsts first_rows, Weights row_weights,
+                Firsts first_columns, Weights column_weights, Firsts rows_reached,
+                Weights row_shares, Firsts columns_reached, Weights column_shares,
+                ffi::Result<ffi::AnyBuffer> result, bool transposed) {
+  const Tables down{{first_rows, row_weights}, TableBuffers{rows_reached, row_shares}};
+  const Tables across{{first_columns, column_weights},
+                      TableBuffers{columns_reached, column_shares}};
+  return Run(pool, {image, *result, down, across, true, transposed}, false);
+}
+
+template <typename Binding>
+auto WithTwoTables(Binding binding) {
+  return std::move(binding)
+      .template Arg<Firsts>()
+      .template Arg<Weights>()
+      .template Arg<Firsts>()
+      .template Arg<Weights>();
+}
+
+auto ImageAndTables() {
+  return WithTwoTables(ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<ffi::AnyBuffer>());
+}
+
 }  // namespace
 
 JAXDIST_KERNEL(resample, Resample,
-               ffi::Ffi::Bind()
-                   .Ctx<ffi::ThreadPool>()
-                   .Arg<ffi::AnyBuffer>()
-                   .Arg<ffi::Buffer<ffi::S32>>()
-                   .Arg<ffi::Buffer<ffi::F32>>()
-                   .Arg<ffi::Buffer<ffi::S32>>()
-                   .Arg<ffi::Buffer<ffi::F32>>()
+               ImageAndTables()
                    .Ret<ffi::AnyBuffer>()
                    .Attr<bool>("down_first")
                    .Attr<bool>("transposed")
                    .Attr<bool>("fixed_point"));
+JAXDIST_KERNEL(crop, Crop,
+               WithTwoTables(ImageAndTables()).Ret<ffi::AnyBuffer>().Attr<bool>("transposed"));
 
 }  // namespace jaxdist

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import shape_poly
+from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import ArrayLike, as_array, as_int, is_empty
 from jaxdist._core.dtypes import floating_dtype, working_dtype
 from jaxdist._core.exponents import scaled_to_unit
-from jaxdist._core.masking import one_or_nan
 from jaxdist._core.sharding import partitioned, spec_of
 from jaxdist._normalization.neighborhood import Neighborhood
 
@@ -183,12 +183,17 @@ def _normalize(
         return image.astype(dtype)
 
     def run(x: jax.Array, kernel: jax.Array | None, cutoff: tuple | None) -> jax.Array:
-        uniform = kernel is None
         if kernel is None:
-            kernel = jnp.ones(DEFAULT_KERNEL_SIZE, inner)
-        else:
-            kernel = scaled_to_unit(kernel.astype(inner))
-            kernel *= one_or_nan(_defines_a_mean(kernel), inner)
+            return with_kernel(x, jnp.ones(DEFAULT_KERNEL_SIZE, inner), cutoff, uniform=True)
+        scaled = scaled_to_unit(kernel.astype(inner))
+        good = _defines_a_mean(scaled)
+        result = with_kernel(x, jnp.where(good, scaled, 1), cutoff, uniform=False)
+        row = jnp.expand_dims(kernel, range(x.ndim - kernel.ndim))
+        return marked(result, good, row, axes=(-2, -1))
+
+    def with_kernel(
+        x: jax.Array, kernel: jax.Array, cutoff: tuple | None, uniform: bool
+    ) -> jax.Array:
         x = x.astype(inner)
         neighborhood = Neighborhood(x, kernel, channel_axis, uniform)
         if subtract:

@@ -6,16 +6,18 @@ Much of this steers XLA's fusion, which left alone computes a pass anew for each
 import itertools
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxdist._core.fusion import isolated, opaque_true
 from jaxdist._core.parts import in_parts, small_part
-from jaxdist._resize import casts
+from jaxdist._core.second_pass import anywhere
+from jaxdist._resize import casts, default
 from jaxdist._resize.band import Band
 from jaxdist._resize.coordinates import as_value
 from jaxdist._resize.cpu_long import long_product, with_stored_positions
@@ -49,6 +51,23 @@ def multiply(x: jax.Array, first: jax.Array, weights: jax.Array, axis: int, **_:
 
     table = tabulate(Band(first, width, weigh), x.shape[axis], weights.dtype)
     return isolated(lambda x, table: apply_table(table, x, x.ndim + axis), x, table)
+
+
+def spread(
+    sums: jax.Array, x: jax.Array, first: jax.Array, weights: jax.Array, axis: int
+) -> jax.Array:
+    """Return `sums` plus `default.multiply_transposed`, by a loop that is empty for zero weights.
+
+    It takes one line of pixels at a time, so that it reserves no memory for when it does not run.
+    """
+
+    def add_line(i: jax.Array, sums: jax.Array) -> jax.Array:
+        line = partial(lax.dynamic_slice_in_dim, start_index=i, slice_size=1)
+        table = line(first, axis=1), line(weights, axis=1)
+        return default.add_transposed(sums, line(x, axis=axis).astype(sums.dtype), *table, axis)
+
+    count = jnp.where(anywhere(weights != 0), as_value(x.shape[axis], first), 0)
+    return lax.fori_loop(np.int32(0), count, add_line, sums)
 
 
 class _Loop:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxdist._core.kernels import Array
+from jaxdist._core.masking import times_slope
 from jaxdist._resize.band import sum_over_window
 from jaxdist._resize.coordinates import as_value
 from jaxdist._resize.passes import Pass, Plan, along, take, with_sizes
@@ -46,11 +47,17 @@ def multiply_transposed(
     y: jax.Array, first: jax.Array, weights: jax.Array, axis: int, size: Dim, source: np.dtype
 ) -> jax.Array:
     """Return the transpose of `multiply` for an `x` of dtype `source`, and this `size`."""
-    pixels = jnp.clip(window(first, weights.shape[0]), 0, as_value(size - 1, first))
+    zeros = jnp.zeros_like(y, shape=with_sizes(y.shape, {axis: size}))
+    return add_transposed(zeros, y, first, weights, axis).astype(source)
+
+
+def add_transposed(
+    sums: jax.Array, y: jax.Array, first: jax.Array, weights: jax.Array, axis: int
+) -> jax.Array:
+    pixels = jnp.clip(window(first, weights.shape[0]), 0, as_value(sums.shape[axis] - 1, first))
     terms = _weighted(jnp.expand_dims(y, axis - 1), _align(weights, axis, y.ndim + 1))
-    zeros = jnp.zeros_like(terms, shape=with_sizes(y.shape, {axis: size}))
-    at = zeros.at[(*along(axis, y), pixels)]
-    return at.add(terms, mode="promise_in_bounds", wrap_negative_indices=False).astype(source)
+    at = sums.at[(*along(axis, y), pixels)]
+    return at.add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _products(x: jax.Array, columns: Array, weights: jax.Array, axis: int) -> jax.Array:
@@ -67,7 +74,8 @@ def _align(weights: jax.Array, axis: int, rank: int) -> jax.Array:
 @jax.custom_jvp
 def _weighted(pixels: jax.Array, weights: jax.Array) -> jax.Array:
     """Return the product, in which a weight of zero hides NaN and infinity."""
-    return jnp.where(weights == 0, 0, pixels) * weights
+    # The select comes last: jaxlib 0.10's CPU crashes on a sum of plain products of rank 7 or 8.
+    return jnp.where(weights == 0, 0, pixels * weights)
 
 
 def _weighted_jvp(primals: Sequence, tangents: Sequence) -> Any:
@@ -78,7 +86,7 @@ def _weighted_jvp(primals: Sequence, tangents: Sequence) -> Any:
     if not isinstance(weights_dot, jax.custom_derivatives.SymbolicZero):
         # Mask every NaN and infinity: a weight of zero can have a derivative, and a later pass may
         # give this pixel weight zero.
-        terms.append(jnp.where(jnp.isfinite(pixels), pixels, 0) * weights_dot)
+        terms.append(times_slope(weights_dot, jnp.where(jnp.isfinite(pixels), pixels, 0)))
     return _weighted(pixels, weights), sum(terms[1:], terms[0])
 
 

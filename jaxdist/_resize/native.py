@@ -45,14 +45,23 @@ def accepts_crop(*_: Any, source: np.dtype, target: np.dtype, **__: Any) -> bool
 
 def crop(image: jax.Array, *tables: jax.Array, target: np.dtype, **_: Any) -> jax.Array:
     shape = (tables[0].shape[1], tables[2].shape[1], image.shape[2])
-    return call(image, tables, shape, target, down_first=True)
+    return _crop(image, tables, shape, target, transposed=False)
 
 
 def crop_transposed(
     cotangent: jax.Array, *tables: jax.Array, sizes: tuple[int, int], source: np.dtype, **_: Any
 ) -> jax.Array:
     shape = (*sizes, cotangent.shape[2])
-    return call(cotangent, tables, shape, source, down_first=True, transposed=True)
+    return _crop(cotangent, tables, shape, source, transposed=True)
+
+
+def _crop(
+    x: jax.Array, tables: Any, shape: tuple[int, ...], dtype: np.dtype, transposed: bool
+) -> jax.Array:
+    if len(tables) == 4:
+        return call(x, tables, shape, dtype, down_first=True, transposed=transposed)
+    result = jax.ShapeDtypeStruct(shape, dtype)
+    return _native.call("crop", result, x, *tables, transposed=transposed)
 
 
 def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
@@ -81,9 +90,12 @@ def _sweep(x: jax.Array, passes: list[Pass]) -> jax.Array:
 def _is_one_light_loop(shape: tuple[int, ...], passes: list[Pass]) -> bool:
     """Return whether XLA fuses the passes into one loop over vectors of channels, with few taps.
 
-    That loop reads and writes at once, so it beats the kernel's two passes on a small feature map.
+    That loop reads and writes at once, so it beats the kernel's two passes on a small feature map,
+    unless that grows.
     """
     if len(passes) != 2 or abs(passes[0].axis - passes[1].axis) != 1:
+        return False
+    if not any(pass_.shrinks for pass_ in passes):
         return False
     channels = math.prod(shape[len(shape) + max(pass_.axis for pass_ in passes) + 1 :])
     values = channels * math.prod(pass_.size for pass_ in passes)

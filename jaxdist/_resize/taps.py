@@ -77,6 +77,7 @@ class Taps(NamedTuple):
     repeat_edge: bool = False  # a pixel past the end is the edge pixel, instead of left out
     copies: bool = False  # each output is its first pixel, bit for bit
     is_exact: bool = True  # no library's rounding enters, so equal fractions get equal weights
+    widened: Callable[[Array], Array] | None = None  # the kernel, if it widens with the stride
 
 
 Rule = Callable[[Axis], Taps]
@@ -107,10 +108,10 @@ def antialias(axis: Axis, kernel: Kernel, radius: int) -> Taps:
     density = axis.line.density(fraction)
 
     def weigh(pixels: Array) -> Array:
-        return kernel(_snap((axis.real(whole - pixels) + fraction) * density))
+        return kernel(snap((axis.real(whole - pixels) + fraction) * density))
 
     first = axis.line.floor_before(axis.outputs, radius) + 1
-    return Taps(first, axis.covering(2 * radius), weigh, radius)
+    return Taps(first, axis.covering(2 * radius), weigh, radius, widened=kernel)
 
 
 def nearest(axis: Axis, from_border: bool = False, picker: Picker | None = None) -> Taps:
@@ -206,7 +207,7 @@ def _copying(axis: Axis, pixel: Array, radius: int, is_exact: bool) -> Taps:
     return Taps(pixel, 1, weigh, radius, copies=True, is_exact=is_exact)
 
 
-def _snap(distance: Array) -> Array:
+def snap(distance: Array) -> Array:
     """Return a whole number where only rounding misses one, so that a kernel gives exactly 0."""
     xp = distance.__array_namespace__()
     whole = xp.rint(distance)

@@ -108,15 +108,18 @@ def _product(
     """Return `x @ matrix` along `axis`, where a weight of zero hides NaN and infinity."""
 
     def dot(x: jax.Array, matrix: jax.Array, precision: Any = lax.Precision.DEFAULT) -> jax.Array:
-        product = jnp.tensordot(x.astype(matrix.dtype), matrix, (axis, 0), precision=precision)
+        options: Any = {"precision": precision}
+        if matrix.dtype == jnp.bfloat16:
+            options["preferred_element_type"] = np.float32
+        product = jnp.tensordot(x.astype(matrix.dtype), matrix, (axis, 0), **options)
         return jnp.moveaxis(product, -1, axis)
 
     if all_finite or not is_floating(x.dtype):
         return dot(x, matrix, precision)
     finite = jnp.isfinite(x)
     sums = dot(jnp.where(finite, x, 0), matrix, precision)
-    # Count the non-finite terms of each sum, and their signs. Any precision is exact for 0 and ±1.
-    signs = jnp.sign(matrix).astype(np.float32)
+    # Count the non-finite terms of each sum, and their signs. bfloat16 is exact for 0 and ±1.
+    signs = jnp.sign(matrix).astype(jnp.bfloat16)
     left_out = dot(~finite, jnp.abs(signs))
     balance = dot(jnp.where(jnp.isinf(x), jnp.sign(x), 0), signs)
     special = jnp.where(

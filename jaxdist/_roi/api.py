@@ -6,8 +6,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import shape_poly
+from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import (
     ArrayLike,
     as_array,
@@ -19,13 +21,14 @@ from jaxdist._core.checks import (
 )
 from jaxdist._core.dtypes import floating_dtype, working_dtype
 from jaxdist._core.lowering import vary_alike
-from jaxdist._core.masking import one_or_nan
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._roi.bins import Pooling
 from jaxdist._roi.pooling import pool
+from jaxdist._sampling.indexing import as_index, is_class
 from shape_poly import Dim
 
 MOST_PIXELS = 2**31 - 1  # in all the images together: a flat index is an int32
+FIRST_PIXEL = np.array([[0, 0, 1, 1]])
 
 
 def roi_align(
@@ -37,6 +40,7 @@ def roi_align(
     spatial_scale: ArrayLike = 1.0,
     sampling_ratio: int | None = None,
     aligned: bool = True,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """Pool each box to a fixed size, as in Mask R-CNN (He et al., 2017).
 
@@ -55,13 +59,15 @@ def roi_align(
             of the bin in pixels, rounded up, and a box without a positive area gives zeros.
         aligned: False gives the original form, which samples half a pixel further right and down,
             and makes each box at least one pixel high and wide.
+        where: `(N,)`, a mask of the boxes. Where it is false the result is 0, with a gradient of
+            zero, whatever the box and its index hold.
 
     Returns:
         `(N, *shape, C)`, in the dtype of `image`. An integer image gives floats.
 
     Raises:
         ValueError: If a box is not finite, or its `batch_index` is not from 0 to `B - 1`. When
-            traced, that box gives NaN instead.
+            traced, that box gives NaN instead, and a NaN gradient unless its result goes unused.
 
     Examples:
         >>> import jaxdist, numpy as np
@@ -72,6 +78,7 @@ def roi_align(
     image, boxes = as_array("roi_align", "image", image), as_array("roi_align", "boxes", boxes)
     index = None if batch_index is None else as_array("roi_align", "batch_index", batch_index)
     scale = as_array("roi_align", "spatial_scale", spatial_scale)
+    mask = None if where is None else as_array("roi_align", "where", where)
     shape = as_shape("roi_align", "shape", shape)
     ratio = (
         None if sampling_ratio is None else as_int("roi_align", "sampling_ratio", sampling_ratio)
@@ -84,50 +91,62 @@ def roi_align(
             f"roi_align: `sampling_ratio` is {ratio}. Pass at least 1, or None for the adaptive "
             "ratio that other libraries write as -1 or 0."
         )
-    result, any_bad, valid = _roi_align(image, boxes, index, scale, shape, ratio, aligned)
+    result, any_bad, valid = _roi_align(image, boxes, index, scale, mask, shape, ratio, aligned)
     if known_true(any_bad):
         i = jax.device_get(valid).argmin()
         raise ValueError(
             f"roi_align: `boxes[{i}]` times `spatial_scale` is not finite, or `batch_index[{i}]` "
-            f"is not among the {image.shape[0]} images. Pass finite boxes and indices from 0 up."
+            f"is not among the {image.shape[0]} images. Pass finite boxes and indices from 0 up, "
+            "or leave this box out with `where`."
         )
     return result
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6))
+@partial(jax.jit, static_argnums=(5, 6, 7))
 def _roi_align(
     image: jax.Array,
     boxes: jax.Array,
     index: jax.Array | None,
     scale: jax.Array,
+    mask: jax.Array | None,
     shape: tuple[Dim, Dim],
     ratio: int | None,
     aligned: bool,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    _check_shapes(image, boxes, index, scale)
+    _check_shapes(image, boxes, index, scale, mask)
     dtype = floating_dtype(image)
     inner = working_dtype(floating_dtype(dtype, boxes))
     pooling = Pooling(image.shape[:3], shape, ratio, dtype)  # type: ignore[arg-type]
     result_shape = (boxes.shape[0], *shape, image.shape[-1])
 
-    def run(image: jax.Array, boxes: jax.Array, index: jax.Array, scale: jax.Array) -> tuple:
-        boxes, scale, index = boxes.astype(inner), scale.astype(inner), index.astype(int)
+    def run(
+        image: jax.Array,
+        boxes: jax.Array,
+        index: jax.Array,
+        scale: jax.Array,
+        mask: jax.Array | None = None,
+    ) -> tuple[jax.Array, jax.Array]:
+        boxes, scale, index = boxes.astype(inner), scale.astype(inner), as_index(index)
         valid = jnp.isfinite(_spans(boxes * scale, aligned)).all(1)
-        valid &= (index >= 0) & (index < shape_poly.dimension_as_value(image.shape[0]))
+        valid &= is_class(index, image.shape[0])
+        pooled, good = (valid, valid) if mask is None else (valid & mask, valid | ~mask)
         if is_empty((*image.shape, *result_shape)):
             result = jnp.zeros_like(boxes, dtype, result_shape)
         else:
-            # A bad box becomes a harmless one before it can reach a gradient. The outer `where`
+            # Any other box becomes a harmless one before it can reach a gradient. The outer `where`
             # keeps the product out of a fused multiply-add: see `_warp.taps.finite_unfused`.
-            boxes = jnp.where(valid[:, None], jnp.where(valid[:, None], boxes, 0) * scale, 0)
-            index = jnp.where(valid, index, 0).astype(jnp.int32)
-            result = pool(image, _spans(boxes, aligned), index, pooling)
-        each = valid[:, None, None, None]
-        return jnp.where(each, result, one_or_nan(each, dtype)), valid
+            each = pooled[:, None]
+            scaled = jnp.where(each, jnp.where(each, boxes, 0) * scale, FIRST_PIXEL.astype(inner))
+            result = pool(image, _spans(scaled, aligned), jnp.where(pooled, index, 0), pooling)
+        if mask is not None:
+            result = jnp.where(mask[:, None, None, None], result, 0)
+        inputs = boxes[:, None, None], scale.reshape(1, 1, 1, 1)
+        return marked(result, good[:, None, None, None], *inputs), good
 
     index = jnp.zeros_like(boxes[:, 0], jnp.int32) if index is None else index
-    spec = broadcast_spec(spec_of(boxes)[:1], spec_of(index))
-    result, valid = partitioned(run, *vary_alike(image, boxes, index, scale), spec=spec)
+    masks = [] if mask is None else [jnp.atleast_1d(mask).astype(bool)]
+    spec = broadcast_spec(spec_of(boxes)[:1], *map(spec_of, (index, *masks)))
+    result, valid = partitioned(run, *vary_alike(image, boxes, index, scale, *masks), spec=spec)
     return result, ~valid.all(), valid
 
 
@@ -139,7 +158,11 @@ def _spans(boxes: jax.Array, aligned: bool) -> jax.Array:
 
 
 def _check_shapes(
-    image: jax.Array, boxes: jax.Array, index: jax.Array | None, scale: jax.Array
+    image: jax.Array,
+    boxes: jax.Array,
+    index: jax.Array | None,
+    scale: jax.Array,
+    mask: jax.Array | None,
 ) -> None:
     equal = shape_poly.symbolic_equal_shape
     if image.ndim != 4 or not equal(boxes.shape[1:], (4,)):
@@ -159,6 +182,11 @@ def _check_shapes(
                 f"roi_align: `batch_index` has shape {index.shape} and dtype {index.dtype}. "
                 f"Pass integers of shape {boxes.shape[:1]}, one for each box."
             )
+    if mask is not None and not any(equal(mask.shape, s) for s in [(), (1,), boxes.shape[:1]]):
+        raise ValueError(
+            f"roi_align: `where` has shape {mask.shape}. "
+            f"Pass a mask of shape {boxes.shape[:1]}, with one entry for each box."
+        )
     if scale.ndim:
         raise ValueError(f"roi_align: `spatial_scale` has shape {scale.shape}. Pass one number.")
     if math.prod(n for n in image.shape[:3] if isinstance(n, int)) > MOST_PIXELS:

@@ -9,7 +9,15 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._core.checks import ArrayLike, as_array, as_choice, broadcast_shape, describe
+from jaxdist._core.bad_rows import marked
+from jaxdist._core.checks import (
+    ArrayLike,
+    as_array,
+    as_choice,
+    broadcast_shape,
+    describe,
+    known_true,
+)
 from jaxdist._core.dtypes import is_floating, promoted_dtype, working_dtype
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._rounding.division import quotient, remainder
@@ -51,8 +59,8 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> jax.Array:
     integers, and an infinity or NaN for floats. The derivative is zero.
 
     A Python integer takes the other operand's dtype, and is refused if it does not fit. One that
-    `jax.jit` traces cannot be checked: as in `jax.numpy`, a result that does not fit wraps around,
-    and so does a negative integer beside `uint32` or `uint64`.
+    `jax.jit` traces cannot be refused. A result that the dtype cannot hold is then -1, or the
+    largest value of an unsigned dtype, as is any for a negative one beside `uint32` or `uint64`.
 
     Args:
         x: The dividend.
@@ -73,8 +81,8 @@ def floor_mod(x: ArrayLike, y: ArrayLike) -> jax.Array:
     integers and NaN for floats. The derivative is 1 in `x` and `-(x // y)` in `y`.
 
     A Python integer takes the other operand's dtype, and is refused if it does not fit. One that
-    `jax.jit` traces cannot be checked: as in `jax.numpy`, a result that does not fit wraps around,
-    and so does a negative integer beside `uint32` or `uint64`.
+    `jax.jit` traces cannot be refused. A result that the dtype cannot hold is then -1, or the
+    largest value of an unsigned dtype, as is any for a negative one beside `uint32` or `uint64`.
 
     Args:
         x: The dividend.
@@ -102,7 +110,11 @@ _FLOORS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 def _divide(function: str, division: Division, x: ArrayLike, y: ArrayLike) -> jax.Array:
     first, second = _as_operand(function, "x", x, y), _as_operand(function, "y", y, x)
-    return _divide_arrays(function, division, first, second)
+    result, misfits = _divide_arrays(function, division, first, second)
+    if misfits is not None and known_true(misfits):
+        name, value = ("y", y) if first.dtype == result.dtype else ("x", x)
+        raise _misfit(function, name, describe(value), result.dtype)
+    return result
 
 
 def _as_operand(
@@ -126,7 +138,10 @@ def _misfit(function: str, name: str, given: str, dtype: np.dtype) -> ValueError
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array) -> jax.Array:
+def _divide_arrays(
+    function: str, division: Division, x: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array | None]:
+    """Return the result and, beside a weakly typed integer, whether any of it does not fit."""
     shape = broadcast_shape(function, x=x.shape, y=y.shape)
     dtype = promoted_dtype(x, y, int)
     if dtype == np.int32 and np.uint32 in (x.dtype, y.dtype):
@@ -135,9 +150,19 @@ def _divide_arrays(function: str, division: Division, x: jax.Array, y: jax.Array
         operand_dtype, inner = dtype, working_dtype(dtype)
     else:  # A traced Python integer is weakly typed, and would wrap around in a narrower dtype.
         operand_dtype = inner = max(dtype, x.dtype, y.dtype, key=lambda dtype: dtype.itemsize)
+    may_misfit = not is_floating(dtype) and not all(np.can_cast(z.dtype, dtype) for z in (x, y))
 
-    def run(*operands: jax.Array) -> jax.Array:
+    def run(*operands: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         promoted = (operand.astype(operand_dtype).astype(inner) for operand in operands)
-        return division(*(shape_poly.broadcast_to(x, shape) for x in promoted)).astype(dtype)
+        wide = division(*(shape_poly.broadcast_to(x, shape) for x in promoted))
+        result = wide.astype(dtype)
+        if not may_misfit:
+            return result, None
+        fits = result.astype(inner) == wide
+        if jnp.issubdtype(inner, jnp.unsignedinteger):
+            for operand in operands:
+                fits &= shape_poly.broadcast_to(operand >= 0, shape)
+        return marked(result, fits), fits
 
-    return partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))
+    result, fits = partitioned(run, x, y, spec=broadcast_spec(spec_of(x), spec_of(y)))
+    return result, None if fits is None else ~fits.all()

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 import shape_poly
+from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import as_array, known_true
 from jaxdist._core.dtypes import floating_dtype, is_floating, widen
 from jaxdist._core.lowering import Lowerings, Op
@@ -68,7 +69,7 @@ def require_good_values(function: str, name: str, rows: Rows) -> None:
 class Normalized:
     """Rows with their normalising constants. Arrays have a last axis of classes, or of size 1.
 
-    A bad row computes with placeholders, so that its gradient is zero, until `result` marks it.
+    A bad row computes with placeholders, until `result` makes it NaN.
     """
 
     entries: jax.Array  # widened once, so that a gradient accumulates in the wide dtype
@@ -143,7 +144,7 @@ def rowwise(
 
     The function gets them all at one rank, the arrays with a last axis of size 1, and the `Rows`
     as `Normalized` if `normalized`. The last axis of its result lists classes if `per_class`, else
-    it is dropped.
+    it is dropped. Where the result is NaN, so is the gradient of a row that is used.
     """
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -153,6 +154,8 @@ def rowwise(
             result = fn(
                 *(normalize(arg) if normalized and isinstance(arg, Rows) else arg for arg in args)
             )
+            if is_floating(result.dtype):
+                result = marked(result, ~jnp.isnan(result[..., :1]), *jax.tree.leaves(args))
             return result if per_class else result[..., 0]
 
         @jax.jit

@@ -7,7 +7,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.core import max_dim
 
@@ -19,10 +18,12 @@ from jaxdist._core.checks import (
     as_flag,
     as_int,
     as_shape,
+    can_hold,
     describe,
     is_empty,
+    on_host,
 )
-from jaxdist._core.dtypes import floating_dtype, is_floating, promoted_dtype, working_dtype
+from jaxdist._core.dtypes import floating_dtype, promoted_dtype, working_dtype
 from jaxdist._core.lowering import vary_alike
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._warp.affine import transformed_centres
@@ -139,7 +140,8 @@ def affine_grid(
         units: Those of `p` and of the result, as in `grid_sample`; pass the same to both.
 
     Returns:
-        `(*batch, *shape, d)`, in the dtype of `theta`. An integer `theta` gives floats.
+        `(*batch, *shape, d)`, in the dtype of `theta`, but at least float32: half precision
+        cannot tell the pixels of an image apart.
 
     Examples:
         >>> import jaxdist
@@ -167,11 +169,10 @@ def affine_grid(
 def _affine_grid(
     theta: jax.Array, shape: tuple[Dim, ...], align_corners: bool, units: str
 ) -> jax.Array:
-    dtype = floating_dtype(theta)
+    dtype = working_dtype(floating_dtype(theta))
 
     def run(theta: jax.Array) -> jax.Array:
-        theta = theta.astype(working_dtype(dtype))
-        return transformed_centres(theta, shape, align_corners, units).astype(dtype)
+        return transformed_centres(theta.astype(dtype), shape, align_corners, units)
 
     return partitioned(run, theta, spec=spec_of(theta)[:-2])
 
@@ -181,22 +182,18 @@ def _as_fill(value: ArrayLike, image: jax.Array, how: Sampling) -> jax.Array | N
     if isinstance(value, numbers.Number) and value == 0:
         return None
     fill = as_array("grid_sample", "fill_value", value)
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-    known = None if is_traced else np.asarray(jax.device_get(value))
+    known = on_host(value)
     given = f"grid_sample: `fill_value` is {describe(value)}"
     if how.padding_mode != "zeros" and (known is None or known.any()):
         raise ValueError(
             f"{given}, but padding_mode={how.padding_mode!r} never reads it. "
             "Leave it out, or use padding_mode='zeros'."
         )
-    if how.method == "nearest" and not is_floating(image.dtype):
-        with np.errstate(invalid="ignore"):
-            changes = known is not None and (known.astype(image.dtype) != known).any()
-        if changes or (is_traced and is_floating(fill.dtype)):
-            raise ValueError(
-                f"{given}, which a nearest sample of an image of dtype {image.dtype} cannot hold. "
-                "Pass a value of that dtype, or convert the image."
-            )
+    if how.method == "nearest" and not can_hold(image.dtype, value, fill):
+        raise ValueError(
+            f"{given}, which a nearest sample of an image of dtype {image.dtype} cannot hold. "
+            "Pass a value of that dtype, or convert the image."
+        )
     return fill
 
 

@@ -41,7 +41,8 @@ def points_gradient(
     def gradient(taps: Sequence[Tap]) -> jax.Array:
         pixels, weights = blocks.pixels_and_weights(image, taps)
         masked = _finite_unless_weighted(cotangent, reduce(lax.add, map(jnp.abs, weights)))
-        products = [pixel * masked for pixel in map(_finite_unless_weighted, pixels, weights)]
+        used = [jnp.where(masked == 0, 0, weight) for weight in weights]
+        products = [pixel * masked for pixel in map(_finite_unless_weighted, pixels, used)]
         by_coordinate = zip(*map(slopes, taps), strict=True)
         terms = [_dot((slope[:, None] for slope in axis), products) for axis in by_coordinate]
         columns = [column[:, None] for column in _channel_sums(terms)]

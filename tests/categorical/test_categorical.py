@@ -388,7 +388,7 @@ def test_without_validation_concrete_bad_values_mark_their_rows():
     unchecked = jax.jit(lambda d: d)(Categorical(probs=floats([1, 3], [1, 3]), validate=False))
     for derived in (
         unchecked.temper([1, -1]),
-        unchecked.temper(1).truncate(top_k=[1, 0]),
+        unchecked.temper(1).truncate(top_k=[1, -2]),
         unchecked.truncate(top_p=[1, 2]),
     ):
         assert derived.mode().tolist() == [1, -1]
@@ -415,3 +415,32 @@ def test_the_gradient_behind_a_matmul_needs_no_more_memory_than_optax(dtype, sof
         optax.softmax_cross_entropy if soft else optax.softmax_cross_entropy_with_integer_labels
     )
     assert memory(ours) <= memory(theirs)
+
+
+def test_where_keeps_a_padded_row_from_a_later_weight():
+    rows, real = floats([0, 0], [-INF, -INF], [np.nan, INF]), np.array([True, False, False])
+    other = Categorical(probs=[1, 3])
+
+    def loss(weights, logits):
+        p = Categorical(logits=logits)
+        terms = [method(other, where=real) for method in (p.cross_entropy, p.kl_divergence)]
+        return (weights[:, None] * jnp.stack([p.entropy(where=real), *terms])).sum()
+
+    in_weights, in_logits = jax.jit(jax.grad(loss, (0, 1)))(np.ones(3, np.float32), rows)
+    cross = -np.log([0.25, 0.75]).mean()
+    assert_allclose(in_weights, [np.log(2), cross, cross - np.log(2)], rtol=1e-5)
+    assert_allclose(in_logits, [[np.log(3) / 2, -np.log(3) / 2], [0, 0], [0, 0]], rtol=1e-5)
+
+
+@pytest.mark.once
+def test_an_index_picks_from_the_batch():
+    weights = np.random.default_rng(0).random((2, 3, 4), np.float32)
+    batch, numbers = Categorical(probs=weights), np.arange(6).reshape(2, 3)
+    probs = (weights / weights.sum(-1, keepdims=True)).reshape(6, 4)
+    for index in [1, (0, -1), np.s_[..., 1], np.s_[:, None, ::2], [1, 0], numbers > 3, ...]:
+        assert_allclose(batch[index].probs, probs[numbers[index]], rtol=1e-6)
+    assert_allclose(jax.jit(lambda batch, i: batch[i].probs)(batch, 1), probs[3:], rtol=1e-6)
+    assert [row.batch_shape for row in batch] == [(3,), (3,)]
+    assert (batch.event_shape, batch.dtype) == ((), batch.sample(jax.random.key(0)).dtype)
+    with pytest.raises(IndexError, match=r"batch shape \(2, 3\)"):
+        batch[0, 0, 0]

@@ -137,3 +137,14 @@ def test_nothing_is_sorted():
 
     text = jax.jit(truncate).lower(np.zeros((2, 50), np.float32)).as_text()
     assert "stablehlo.sort" not in text
+
+
+def test_a_top_k_of_0_or_minus_1_cuts_nothing():
+    def kept(top_k):
+        return Categorical(logits=[1.0, 3.0, 2.0]).truncate(top_k=top_k).probs > 0
+
+    expected = [[True] * 3, [True] * 3, [False, True, True]]
+    top_k = np.array([0, -1, 2])
+    assert kept(top_k).tolist() == jax.jit(kept)(top_k).tolist() == expected
+    assert [kept(k).tolist() for k in (0, -1, 2)] == expected
+    assert kept(np.uint8([0, 255, 2])).tolist() == expected

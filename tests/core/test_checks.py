@@ -79,5 +79,5 @@ def test_a_tensor_on_a_gpu_reaches_jax_as_it_is(monkeypatch):
 
 
 def test_a_scalar_array_is_quoted_as_a_number():
-    with pytest.raises(ValueError, match=r"`top_k` is 0\."):
-        Categorical(logits=jnp.zeros(3)).truncate(top_k=jnp.array(0))
+    with pytest.raises(ValueError, match=r"`top_k` is -2\."):
+        Categorical(logits=jnp.zeros(3)).truncate(top_k=jnp.array(-2))

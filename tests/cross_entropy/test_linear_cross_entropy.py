@@ -116,6 +116,74 @@ def test_eager_errors_name_the_row():
         linear_cross_entropy(np.ones((2, 1)), [[0, np.nan, 0]], [0, 0])
 
 
+def test_an_eager_gradient_explains_a_bad_label_too():
+    with pytest.raises(ValueError, match=r"`labels\[1\]` is -100"):
+        jax.grad(lambda x: linear_cross_entropy(x, np.ones((1, 3)), [0, IGNORED]).sum())(
+            jnp.ones((2, 1))
+        )
+
+
+def test_logits_that_overflow_show_in_the_gradient_only_if_they_are_used():
+    hidden, kernel, bias, labels, weights = draw_inputs(67)
+    weights[1, 1] = 0
+    expected = in_float64(hidden, kernel, bias, labels, weights)[1:]
+    hidden[1, 1] = 3e38
+    losses, *gradients = jitted(hidden, kernel, bias, labels, weights)
+    assert np.argwhere(np.isnan(losses)).tolist() == [[1, 1]]
+    assert_close(gradients, expected)
+    _, in_hidden, in_kernel, _ = jitted(hidden, kernel, bias, labels, weights + 1)
+    assert np.argwhere(np.isnan(in_hidden).any(-1)).tolist() == [[1, 1]]
+    assert np.isnan(in_kernel).any()
+
+
+def capped_in_float64(hidden, kernel, bias, cap, labels):
+    z = hidden @ kernel + bias
+    log_probs = special.log_softmax(
+        np.where(z > -np.inf, cap * np.tanh(z / cap), z) if cap else z, -1
+    )
+    losses = -np.take_along_axis(log_probs, labels.clip(0)[..., None], -1)[..., 0]
+    return np.stack([losses, special.entr(np.exp(log_probs)).sum(-1)]) * (labels != IGNORED)
+
+
+@pytest.mark.parametrize(("size", "cap"), [(67, None), (8256, 3.0)])
+def test_soft_cap_and_entropies_match_float64(size, cap):
+    *arrays, labels, _ = draw_inputs(size)
+    rng = np.random.default_rng(1)
+    cotangent = rng.standard_normal((2, *labels.shape), np.float32)
+
+    def both(hidden, kernel, bias, cap):
+        options = {"ignore_index": IGNORED, "softcap": cap, "return_entropy": True}
+        return jnp.stack(linear_cross_entropy(hidden, kernel, labels, bias=bias, **options))
+
+    @jax.jit
+    def run(*args):
+        results, pullback = jax.vjp(both, *args)
+        return results, pullback(cotangent)
+
+    results, gradients = run(*arrays, cap)
+    args = [*map(np.float64, arrays), cap]
+    assert_close(results, capped_in_float64(*args, labels))
+    for i, gradient in enumerate(gradients[: 4 if cap else 3]):
+        step = 1e-6 * rng.standard_normal(gradient.shape)
+        high, low = (
+            capped_in_float64(*args[:i], args[i] + h, *args[i + 1 :], labels) for h in (step, -step)
+        )
+        assert_allclose(np.vdot(gradient, step), np.vdot(cotangent, high - low) / 2, rtol=1e-4)
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("optimized")
+def test_soft_cap_and_entropies_need_no_more_than_64_mebibytes():
+    def total(*args):
+        return sum(x.sum() for x in linear_cross_entropy(*args, softcap=30, return_entropy=True))
+
+    specs = ((2048, 256), np.float32), ((256, 2**17), np.float32), ((2048,), np.int32)
+    lowered = jax.jit(jax.value_and_grad(total, (0, 1))).lower(
+        *(jax.ShapeDtypeStruct(*x) for x in specs)
+    )
+    assert lowered.compile().memory_analysis().temp_size_in_bytes <= 64 * 2**20
+
+
 def for_each_sequence(hidden, kernel, bias, labels):
     return jax.vmap(loss, (0, None, None, 0))(hidden, kernel, bias, labels)
 

@@ -1,12 +1,6 @@
-import os
-
 import pytest
 
-from jaxdist import _native
 from tests.native.support import instruction_sets
-
-if folder := os.environ.get("JAXDIST_TEST_KERNELS"):  # another build, such as a sanitised one
-    _native.__path__.insert(0, folder)
 
 
 @pytest.fixture(params=instruction_sets())

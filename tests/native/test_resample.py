@@ -44,6 +44,8 @@ def with_gradient(fn):
         ((7, 30, 19), (20, 45, 19), "lanczos3"),
         ((2, 9, 12, 20), (2, 40, 5, 20), "linear"),
         ((9, 5, 8, 6), (4, 5, 11, 3), "area"),
+        ((9, 50, 1), (20, 77, 1), "linear"),
+        ((5, 21, 130), (10, 42, 130), "linear"),
     ],
 )
 def test_resize_and_its_gradient(old, new, method):
@@ -59,8 +61,8 @@ def test_pixels_that_are_skipped(channels):
     )
 
 
-@pytest.mark.parametrize(("size", "calls"), [(20, 0), (50, 0), (100, 1), (8, 1)])
-def test_xla_keeps_a_small_feature_map_with_few_taps(size, calls):
+@pytest.mark.parametrize(("size", "calls"), [(20, 0), (50, 1), (8, 1)])
+def test_xla_keeps_a_small_feature_map_that_shrinks_with_few_taps(size, calls):
     fn = jax.jit(partial(resize, shape=(size, size), axes=(1, 2)))
     with _native.using(_native.runnable()[0]):
         program = fn.lower(np.ones((2, 30, 30, 32), np.float32)).as_text()

@@ -58,9 +58,9 @@ def summaries(distribution):
     return side_by_side(distribution.probs, *(method() for method in methods))
 
 
-def divergences(logits, probs):
+def divergences(logits, probs, where):
     p, q = Categorical(logits=logits), Categorical(probs=probs)
-    return side_by_side(p.kl_divergence(q), q.cross_entropy(p))
+    return side_by_side(p.kl_divergence(q, where=where), q.cross_entropy(p, where=where))
 
 
 def order_statistics(probs, q):
@@ -74,9 +74,11 @@ def per_request(logits, temperature, top_k, top_p, min_p):
 
 
 def loss(hidden, kernel, labels, bias):
-    options = {"ignore_index": -100, "label_smoothing": 0.1, "z_loss": 0.01}
-    losses = linear_cross_entropy(hidden, kernel, labels, bias=bias, **options)
-    return losses.astype(jnp.asarray(hidden).dtype)  # the promises expect the dtype of the input
+    options = {"ignore_index": -100, "label_smoothing": 0.1, "z_loss": 0.01, "softcap": 5.0}
+    both = linear_cross_entropy(hidden, kernel, labels, bias=bias, return_entropy=True, **options)
+    return side_by_side(*both).astype(
+        jnp.asarray(hidden).dtype
+    )  # the promises expect the dtype of the input
 
 
 def mask_a_class_and_a_row(hidden, kernel, labels, bias):
@@ -87,7 +89,7 @@ def small_loss(hidden=(2, 3), kernel=(3, 4), labels=(0, 1), **options):
     return linear_cross_entropy(np.ones(hidden), np.ones(kernel), labels, **options)
 
 
-def mask_both(logits, probs):
+def mask_both(logits, probs, _):
     logits[:, -1], probs[:, -1] = -np.inf, 0
 
 
@@ -170,6 +172,8 @@ ROWS = [
             (lambda: small_loss(labels=[0.0, 1.0]), "integers"),
             (lambda: small_loss(bias=np.zeros(3)), "one for each class"),
             (lambda: small_loss(label_smoothing=1.5), "from 0 to 1"),
+            (lambda: small_loss(softcap=0), "None for no cap"),
+            (lambda: small_loss(return_entropy="yes"), "True or False"),
             (lambda: small_loss(z_loss=-1), "from 0 up"),
             (lambda: small_loss(z_loss=[0.1, 0.2]), "one number"),
         ],
@@ -201,10 +205,11 @@ ROWS = [
     Op(
         "Categorical/kl_divergence, cross_entropy",
         divergences,
-        [LOGITS, WEIGHTS],
+        [LOGITS, WEIGHTS, Arg("b", all_but_every_third)],
         bad_values=bad(BAD_LOGITS) + bad(BAD_WEIGHTS, 1),
         mask=mask_both,
         bad_calls=[
+            (lambda: coin().entropy(where=[True, False]), r"where.*\(2,\).*\(3,\)"),
             (lambda: coin().kl_divergence([0.5, 0.5]), "Pass `Categorical"),
             (lambda: coin().kl_divergence(Categorical(probs=[1, 1, 1])), "3 classes"),
             (lambda: coin().cross_entropy(Categorical(probs=np.ones((2, 2)))), "broadcast"),
@@ -253,10 +258,10 @@ ROWS = [
             Arg("b", uniform(0, 0.4), differentiable=False),
         ],
         bad_values=bad(BAD_LOGITS)
-        + [put(value, ..., i) for i, value in enumerate([-1, 0, 1.5, np.nan], 1)],
+        + [put(value, ..., i) for i, value in enumerate([-1, -2, 1.5, np.nan], 1)],
         mask=lambda logits, *_: logits[:, -1].fill(-np.inf),
         bad_calls=[
-            (lambda: coin().truncate(top_k=0), "at least 1"),
+            (lambda: coin().truncate(top_k=-2), "at least -1"),
             (lambda: coin().truncate(top_k=1.5), "integers"),
             (lambda: coin().temper(-1), "from 0 up"),
             (lambda: coin().truncate(top_p=90), "from 0 to 1"),

@@ -23,15 +23,15 @@ def spoil_skipped_samples(signal, target):
 
 
 def draw_boxes(rng, shape):
-    """Return boxes that touch the first pixel. Some flip, and some pass the image's edge."""
+    """Return boxes that touch the first pixel. Some flip, and some are larger than the image."""
     edges = np.stack(
-        [rng.uniform(0.1, 0.9, (shape[0], 2)), rng.uniform(1.1, 6.9, (shape[0], 2))], 1
+        [rng.uniform(-2.9, 0.9, (shape[0], 2)), rng.uniform(1.1, 6.9, (shape[0], 2))], 1
     )
     return rng.permuted(edges, axis=1).reshape(shape).astype(np.float32)
 
 
 def crop(image, box, target):
-    return jaxdist.resized_crop(image, box, target.shape)
+    return jaxdist.resized_crop(image, box, target.shape, fill_value=[0.5, -1])
 
 
 def bad_crop(image_shape, box, shape=(2, 2), **options):
@@ -91,6 +91,9 @@ ROWS = [
             (bad_crop((4, 6, 1), [0, 0, 2]), "x0, y0, x1, y1"),
             (bad_crop((4, 6, 1), [0, 0, 2, 2], (2, 2, 1)), "height, width"),
             (bad_crop((4, 6, 1), [0, 0, 2, 2], (2, 2**30)), "past the limit"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], channel_axis=1), "-3 for channels first"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], fill_value=[1, 2]), "1 channels"),
+            (bad_crop((4, 6, 1), [0, 0, 2, 2], fill_value=-1, dtype=np.uint8), "cannot hold"),
             (bad_crop((3, 4, 6, 1), np.ones((2, 4))), "do not broadcast"),
             (bad_crop((4, 6, 1), [0, 0, 2, 2], method="cubik"), "Did you mean 'cubic'"),
         ],
@@ -98,8 +101,7 @@ ROWS = [
             spoil_box(0, 0, np.nan, 2),
             spoil_box(0, 0, 2, np.inf),
             spoil_box(2, 0, 2, 3),
-            spoil_box(-3, 0, 0, 3),
-            spoil_box(0, 50, 2, 60),
+            spoil_box(0, 0, 1e9, 3),
         ],
         mask=spoil_outside_of_boxes,
     ),

@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 
 from jaxdist import roi_align
+from tests.op_table.probability import all_but_every_third
 from tests.op_table.row import Arg, Op, SizesOnly
 
 IMAGE, BOXES = np.ones((1, 4, 5, 3), np.float32), np.float32([[0, 0, 2, 2]] * 2)
@@ -17,9 +18,10 @@ def indices(rng, shape):
     return rng.integers(2, size=shape, dtype=np.int32)
 
 
-def pool_beside_nan(image, boxes, *_):
+def pool_beside_nan(image, boxes, where):
     boxes[:, :2], boxes[:, 2:] = 0, 3  # the samples of 3 × 3 bins lie on whole pixels
     image[:, 4:], image[:, :, 3:] = np.inf, np.nan
+    boxes[~where] = np.nan
 
 
 def spoil(position, value):
@@ -43,6 +45,7 @@ ROWS = [
             (bad(np.ones((2, 4, 5, 3))), "Pass `batch_index`"),
             (bad(batch_index=[0.0, 0.0]), "Pass integers"),
             (bad(batch_index=[0]), r"shape \(2,\)"),
+            (bad(where=[True] * 3), "one entry for each box"),
             (bad(shape=7), "a height and a width"),
             (bad(sampling_ratio=-1), "None for the adaptive"),
             (bad(spatial_scale=[1, 2]), "one number"),
@@ -50,8 +53,9 @@ ROWS = [
     ),
     Op(
         "roi_align/fixed ratio",
-        partial(roi_align, shape=(3, 3), sampling_ratio=1),
-        [Arg("1, h, w, c"), Arg("b, 4", boxes)],
+        lambda image, boxes, where: roi_align(image, boxes, (3, 3), sampling_ratio=1, where=where),
+        [Arg("1, h, w, c"), Arg("b, 4", boxes), Arg("b", all_but_every_third)],
+        bad_values=[spoil(1, np.nan)],
         may_be_empty=("b", "c"),
         mask=pool_beside_nan,
     ),

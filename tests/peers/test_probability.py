@@ -1,6 +1,10 @@
 """Values and gradients beside distrax and PyTorch, on input where those are right."""
 
+import re
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -92,3 +96,9 @@ def test_linear_cross_entropy_against_pytorch(smoothing):
     assert_allclose(losses, expected.detach(), rtol=1e-5, atol=1e-5)
     for gradient, tensor in zip(pullback(np.ones(6, np.float32)), tensors, strict=True):
         assert_allclose(gradient, tensor.grad, rtol=1e-5, atol=1e-5)
+
+
+def test_the_manual_hands_logits_to_numpyro_and_distrax():
+    page = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
+    [snippet] = re.findall(r"^```{\.python \.peers}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    subprocess.run([sys.executable, "-c", snippet], check=True)

@@ -76,7 +76,7 @@ def gradient_positions(op):
     return tuple(i for i, arg in enumerate(op.args) if arg.differentiable and is_float(args[i]))
 
 
-def value_and_pullback(fn, positions):
+def value_and_pullback(fn, positions, cotangent_of=None):
     """Return a function that gives `fn`'s result and its gradients for a fixed cotangent."""
 
     def run(*args):
@@ -87,7 +87,7 @@ def value_and_pullback(fn, positions):
         if not positions:
             return (fn(*args),)
         result, pullback = jax.vjp(of_inputs, *(args[i] for i in positions))
-        return result, *pullback(cotangent_like(result))
+        return result, *pullback((cotangent_of or cotangent_like)(result))
 
     return run
 
@@ -100,7 +100,8 @@ def jitted_with_gradients(op):
 def cotangent_like(result, xp=jnp):
     """Return values that differ along every axis but the batch, sharded like `result`."""
     ramp = np.cos(np.arange(math.prod(result.shape[1:]))).reshape(1, *result.shape[1:])
-    return xp.zeros_like(result) + ramp.astype(result.dtype)
+    zeros = np.zeros(result.shape, result.dtype) if xp is np else jnp.zeros_like(result)
+    return zeros + ramp.astype(result.dtype)
 
 
 def assert_close(actual, expected, tolerance=2e-5):

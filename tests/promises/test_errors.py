@@ -6,9 +6,11 @@ import pytest
 
 from tests.promises.support import (
     assert_close,
+    cotangent_like,
     draw_args,
     each_op,
     gradient_positions,
+    is_batched,
     is_float,
     jitted_with_gradients,
     masked_args,
@@ -50,6 +52,32 @@ def test_bad_value_raises_eagerly_and_marks_only_its_row_when_traced(op):
         result = np.asarray(traced(*args)[0])
         assert np.all(np.isnan(result[1]) if is_float(result) else result[1] == -1)
         assert_close(np.delete(result, 1, axis=0), np.delete(clean, 1, axis=0))
+
+
+@pytest.mark.sampled(2)
+@each_op(lambda op: op.bad_values)
+def test_a_bad_row_shows_in_the_gradient_only_if_it_is_used(op):
+    if not (positions := gradient_positions(op)):
+        pytest.skip("no derivative")
+
+    @jax.jit
+    def gradients(args, cotangent):
+        return value_and_pullback(op.fn, positions, lambda _: cotangent)(*args)[1:]
+
+    used = cotangent_like(jax.eval_shape(op.fn, *draw_args(op)), np)
+    unused = used.copy()
+    unused[1] = 0
+    clean = gradients(draw_args(op), unused)
+    for spoil in op.bad_values:
+        args = draw_args(op)
+        spoil(*args)
+        assert_close(gradients(args, unused), clean)
+        for position, got, wanted in zip(positions, gradients(args, used), clean, strict=True):
+            if is_batched(op.args[position]):
+                assert np.isnan(got[1]).any()
+                assert_close(np.delete(got, 1, axis=0), np.delete(wanted, 1, axis=0))
+            else:
+                assert np.isnan(got).any()
 
 
 @each_op(lambda op: op.mask)

@@ -18,9 +18,18 @@ from tests.promises.support import (
     is_random,
     jitted_with_gradients,
     masked_args,
+    public_name,
     with_floats_as,
     with_many_keys,
 )
+
+FOLLOW_THE_CALLERS_PRECISION = {"conv", "conv_transpose", "linear_cross_entropy"}
+
+
+def rounding_products(module):
+    """Return the products that an accelerator would round to fewer bits than a CPU does."""
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)
+    return [x for x in products if re.search(r": \(tensor<\w*f32>", x) and "HIGHEST" not in x]
 
 
 @pytest.mark.once
@@ -30,6 +39,8 @@ def test_accelerators_give_the_values_and_gradients_of_the_cpu(op, platform):
     on_cpu = jitted_with_gradients(op)
     exported = exported_for(platform, on_cpu, *draw_args(op))
     assert "custom_call" not in exported.mlir_module()
+    if public_name(op) not in FOLLOW_THE_CALLERS_PRECISION:
+        assert not rounding_products(exported.mlir_module())
     elsewhere = jit_on_cpu(exported)
     for args in [draw_args(op), *([masked_args(op)] if op.mask else [])]:
         calls = [args] if op.same_draws_everywhere else with_many_keys(op, args)

@@ -1,6 +1,7 @@
 """Promise 1: every op works eagerly and under jit, vmap, scan, grad, jvp and hessian."""
 
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,40 @@ def test_nested_vmap_over_each_argument_matches_loops(op):
     result = mapped(*(np.moveaxis([pair, pair[::-1]], 1, -1) for pair in stacked))
     expected = np.array([op.fn(*args) for args in itertools.product(*stacked)])
     assert_close(np.reshape(result, (2, *expected.shape)), np.stack([expected, expected[::-1]]))
+
+
+@pytest.mark.sampled(17)
+@each_op()
+@pytest.mark.parametrize("depth", [3, 5])
+def test_many_batch_axes_work_in_forward_and_reverse_mode(op, depth):
+    """XLA has crashed on sums of high rank, in which one factor is broadcast."""
+    args, positions = draw_args(op, b=4), gradient_positions(op)
+    mapped, shapes = op.fn, [x.shape for x in args]
+    for level in range(depth):  # the first maps all arguments, and each other one in turn
+        chosen = value_positions(op)[level % len(value_positions(op))]
+        axes = [0 if level == 0 or i == chosen else None for i in range(len(args))]
+        mapped = jax.vmap(mapped, axes)
+        shapes = [s if axis is None else (3, *s) for s, axis in zip(shapes, axes, strict=True)]
+
+    def derivatives(fn, *args):
+        def of_inputs(*inputs):
+            replaced = dict(zip(positions, inputs, strict=True))
+            return fn(*(replaced.get(i, arg) for i, arg in enumerate(args)))
+
+        if not positions:
+            return [fn(*args)], []
+        inputs = [args[i] for i in positions]
+        gradients = jax.grad(lambda *x: (of_inputs(*x) ** 2).sum(), tuple(range(len(inputs))))(
+            *inputs
+        )
+        return jax.jvp(of_inputs, inputs, inputs), gradients
+
+    results, gradients = jax.jit(partial(derivatives, mapped))(*map(np.broadcast_to, args, shapes))
+    one_result, one_gradient = jax.jit(partial(derivatives, op.fn))(*args)
+    for many, one in zip(results, one_result, strict=True):
+        assert_close(many, np.broadcast_to(one, many.shape))
+    for many, one in zip(gradients, one_gradient, strict=True):
+        assert_close(np.reshape(many, (-1, *one.shape)).sum(0) / 3**depth, one, 1e-4)
 
 
 @pytest.mark.once

@@ -1,5 +1,7 @@
 """The values of resized_crop, and its derivatives."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +13,11 @@ from jaxdist import resize, resized_crop
 
 IMAGE = np.random.default_rng(0).random((26, 37, 2), np.float32)
 SHAPE = (10, 22)
-# Whole, one pixel, the size of the result, tied pixels, and over the edge.
+# Whole, one pixel, the size of the result, tied pixels, over the edge, and outside.
 BOXES = [(0, 0, 37, 26), (5, 7, 6, 8), (3, 4, 25, 14), (4, 2, 30, 22), (30, 11, 50, 40)]
+BOXES += [(-50, -9, -40, 3)]
+# Larger than the image: a little, along one axis, and so much that one output covers it.
+BOXES += [(-1, -2, 38, 27), (-40, 3, 91, 20), (-700, -400, 555, 301)]
 
 
 def pillow_crop(box, method):
@@ -23,10 +28,11 @@ def pillow_crop(box, method):
 def dense_weights(start, stop, n_in, n_out):
     """Return the antialiased linear weights of one side of a box, from their definition."""
     stride = (stop - start) / n_out
-    centres, pixels = start + (np.arange(n_out) + 0.5) * stride, np.arange(n_in) + 0.5
+    centres, pixels = start + (np.arange(n_out) + 0.5) * stride, np.arange(-200, 200) + 0.5
     weights = np.maximum(1 - abs(centres[:, None] - pixels) / max(abs(stride), 1), 0)
-    weights *= (pixels + 0.5 > min(start, stop)) & (pixels - 0.5 < max(start, stop))
-    return weights / weights.sum(1, keepdims=True)
+    low, high = sorted([start, stop])
+    weights *= np.maximum(np.minimum(pixels + 0.5, high) - np.maximum(pixels - 0.5, low), 0)
+    return (weights / weights.sum(1, keepdims=True))[:, (pixels > 0) & (pixels < n_in)]
 
 
 @pytest.mark.parametrize(
@@ -40,17 +46,20 @@ def dense_weights(start, stop, n_in, n_out):
         ("area", True),
     ],
 )
-def test_whole_numbers_give_the_resized_slice(method, antialias):
-    results = resized_crop(IMAGE, BOXES, SHAPE, method, antialias=antialias)
-    for result, (x0, y0, x1, y1) in zip(results, BOXES, strict=True):
-        expected = resize(IMAGE[y0:y1, x0:x1], SHAPE, method, antialias, axes=(0, 1))
+def test_whole_numbers_give_the_resized_slice_of_the_padded_image(method, antialias):
+    results = resized_crop(IMAGE, BOXES, SHAPE, method, antialias=antialias, fill_value=0.25)
+    padded = np.pad(IMAGE, [(700, 700), (700, 700), (0, 0)], constant_values=0.25)
+    for result, (x0, y0, x1, y1) in zip(results, np.add(BOXES, 700), strict=True):
+        expected = resize(padded[y0:y1, x0:x1], SHAPE, method, antialias, axes=(0, 1))
         assert_allclose(result, expected, rtol=0, atol=2e-6)
 
 
 @pytest.mark.parametrize("method", ["bilinear", "bicubic"])
 def test_random_boxes_match_pillow(method):
     rng = np.random.default_rng(1)
-    sides = [[np.sort(rng.choice(n + 1, 2, replace=False)) for n in (37, 26)] for _ in range(50)]
+    sides = [
+        [np.sort(rng.choice(3 * n, 2, replace=False)) - n for n in (37, 26)] for _ in range(50)
+    ]
     boxes = np.transpose(sides, (0, 2, 1)).reshape(-1, 4)
     expected = [pillow_crop(box, Image.Resampling[method.upper()]) for box in boxes.tolist()]
     assert_allclose(
@@ -71,6 +80,7 @@ def test_every_width_keeps_its_pixels_and_weights_in_step():
 
 def test_fractions_and_flips_match_the_definition():
     boxes = np.float32(np.random.default_rng(2).random((50, 4)) * [37, 26, 37, 26])
+    boxes[25:] = 4 * boxes[25:] - 45
     for result, box in zip(resized_crop(IMAGE, boxes, SHAPE), np.float64(boxes), strict=True):
         rows, columns = dense_weights(*box[1::2], 26, 10), dense_weights(*box[::2], 37, 22)
         assert_allclose(result, np.einsum("ih,jw,hwc->ijc", rows, columns, IMAGE), atol=2e-6)
@@ -144,7 +154,7 @@ def test_batches_broadcast_and_the_gradient_is_the_adjoint(method):
 
 
 def test_dtypes_and_the_mark_of_a_bad_box():
-    image, boxes = np.uint8([[[10], [13], [20]]]), np.float32([[0, 0, 3, 1], [5, 0, 6, 1]])
+    image, boxes = np.uint8([[[10], [13], [20]]]), np.float32([[0, 0, 3, 1], [2, 0, 2, 1]])
 
     def run(method, dtype=None):
         return jax.jit(lambda b: resized_crop(image, b, (1, 1), method, dtype=dtype))(boxes).ravel()
@@ -154,9 +164,63 @@ def test_dtypes_and_the_mark_of_a_bad_box():
 
 
 @pytest.mark.once
-def test_an_image_without_pixels_has_no_good_box():
-    with pytest.raises(ValueError, match="touches no pixel"):
-        resized_crop(np.ones((0, 4, 3)), [0, 0, 2, 2], (2, 2))
+def test_an_image_without_pixels_is_all_fill():
+    result = resized_crop(np.ones((0, 4, 2)), [0, 0, 2, 2], (1, 2), fill_value=[3, 4])
+    assert result.tolist() == [[[3, 4], [3, 4]]]
+
+
+def test_what_lies_past_the_edge_reads_the_fill():
+    crop = partial(resized_crop, [[1, 2, 3, 4]], [2, 0, 6, 1], (1, 4), channel_axis=None)
+    assert crop().tolist() == [[3, 4, 0, 0]]
+    assert_array_equal(crop(fill_value=np.nan), [[3, 4, np.nan, np.nan]])
+    assert_array_equal(crop("nearest", fill_value=255), np.int32([[3, 4, 255, 255]]), strict=True)
+
+
+@pytest.mark.parametrize("method", ["linear", "area"])
+def test_a_huge_box_gives_the_image_its_share(method):
+    """The image is two of the 2**14 pixels of one output, at its centre."""
+    box = [-(2**23) - 2**13, 0, 2**23 - 2**13, 1]
+    result = resized_crop(np.ones((1, 2)), box, (1, 2**10), method, channel_axis=None)[0]
+    assert_allclose(result, 2**-13 * (np.arange(2**10) == 2**9), atol=1e-8)
+
+
+@pytest.mark.once
+def test_channels_may_come_first():
+    crop = partial(resized_crop, box=BOXES, shape=SHAPE, method="nearest", fill_value=[1, 2])
+    first = crop(IMAGE.transpose(2, 0, 1), channel_axis=-3)
+    assert_array_equal(first, crop(IMAGE).transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("method", "antialias"), [("linear", True), ("cubic-pytorch", False), ("area", True)]
+)
+def test_the_result_is_continuous_in_the_box(method, antialias):
+    """Each edge crosses a whole number: in a box of two pixels, and one as large as the image."""
+    boxes = np.float32([(8, 8, 24, 24), (3, 5, 5, 6.5), (0, 0, 37, 26), (-9, -9, 50, 50)])
+    moves = np.float32([np.zeros(4), *np.eye(4), *-np.eye(4)])[:, None] * 1e-4
+    results = resized_crop(IMAGE, boxes + moves, SHAPE, method, antialias=antialias, fill_value=1)
+    assert 0 < np.abs(results[1:] - results[:1]).max() < 2e-3  # 22 outputs on 2 pixels: slope 11
+
+
+def test_an_edge_within_rounding_of_a_whole_number_is_that_number():
+    padded = np.pad(IMAGE[:15, :15], [(0, 11), (0, 22), (0, 0)], constant_values=np.nan)
+    box = np.float32([8, 8, 15, 15])
+    nudged = [box, np.nextafter(box, 4 * box - 44), np.float32([0.32, 0.32, 0.6, 0.6]) * 25]
+    assert nudged[2][2] > 15
+    results = resized_crop(padded, np.array(nudged), SHAPE)
+    assert np.isfinite(results).all()
+    assert_array_equal(results[1:], [results[0]] * 2)
+
+
+@pytest.mark.once
+def test_the_derivative_in_boxes_with_three_batch_axes():
+    """XLA's optimiser made of this a sum of products of rank 7, on which the process died."""
+    ramps = np.broadcast_to(np.arange(32, dtype=np.float32)[:, None], (2, 1, 3, 32, 32, 3))
+    boxes = np.broadcast_to(np.float32([2.3, 3.1, 20.4, 25.2]), (1, 2, 3, 4))
+    crop = partial(resized_crop, ramps, shape=(64, 64))
+    slopes = jax.jit(lambda x: jax.jvp(crop, [x], [jnp.ones_like(x)])[1])
+    optimized = slopes.lower(boxes).compile({"xla_backend_optimization_level": 1})
+    assert_allclose(optimized(boxes)[..., 8:-8, :], 1, rtol=1e-4)
 
 
 @pytest.mark.once

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxdist import roi_align
+from tests.lowerings import PLATFORMS, exported_for, jit_on_cpu
 from tests.roi import definition
 
 RNG = np.random.default_rng(0)
@@ -74,16 +75,38 @@ def test_nan_and_infinity_reach_only_the_bins_that_weigh_them():
     )
 
 
-def test_a_bad_box_and_one_outside_leave_the_gradients_finite():
+def test_a_box_left_out_and_one_outside_leave_the_gradients_finite():
     boxes = np.float32([[1, 1, 4, 4], [np.nan, 0, np.inf, 1], [50, 50, 60, 60]])
     cotangent = np.float32([1, np.nan, np.nan]).reshape(3, 1, 1, 1)
 
     def gradients(*args):
-        return jax.vjp(partial(roi_align, shape=(1, 1)), *args)[1](cotangent)
+        return jax.vjp(partial(roi_align, shape=(1, 1), where=[1, 0, 1]), *args)[1](cotangent)
 
     in_image, in_boxes = jax.jit(gradients)(IMAGE[:1, ..., :1], boxes)
     assert float(in_image.sum()) == pytest.approx(1)
     assert not in_boxes[1:].any()
+
+
+def test_a_box_left_out_is_zero_and_harms_no_later_weight():
+    boxes, real = np.float32([[0, 0, 1, 1], [np.nan] * 4]), np.array([True, False])
+
+    def loss(weight):
+        pooled = roi_align(IMAGE, boxes, (1, 1), batch_index=[1, -1], where=real)
+        return (weight * pooled).sum()
+
+    np.testing.assert_allclose(jax.grad(loss)(2.0), IMAGE[1, 0, 0].sum(), rtol=1e-6)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_nan_cotangent_reaches_only_the_pixels_that_have_weight(platform):
+    def gradient(cotangent):  # the one sample lies on a pixel, so its other taps weigh nothing
+        pool = partial(roi_align, boxes=[[1, 1, 2, 2]], shape=(1, 1), sampling_ratio=1)
+        return jax.vjp(pool, np.ones((1, 4, 4, 1), np.float32))[1](cotangent)[0]
+
+    nan = np.full((1, 1, 1, 1), np.nan, np.float32)
+    found = jit_on_cpu(exported_for(platform, gradient, nan))(nan)
+    assert np.argwhere(found != 0).tolist() == [[0, 1, 1, 0]]
 
 
 def test_error_names_the_first_bad_box():

@@ -124,9 +124,14 @@ def test_a_traced_python_dividend_need_not_fit_either():
     assert jax.jit(floor_mod)(-1000, y).tolist() == [-1000 % 7, 0, -1000 % 255]
 
 
-def test_what_a_traced_python_integer_cannot_fit_wraps_as_documented():
-    assert jax.jit(floor_mod)(np.int8([-1]), 200).tolist() == [199 - 256]
-    assert jax.jit(floor_mod)(-1, np.uint32([10])).tolist() == [(2**32 - 1) % 10]
+def test_what_a_traced_python_integer_cannot_fit_is_marked():
+    assert jax.jit(floor_mod)(np.int8([-1, 5]), 200).tolist() == [-1, 5]
+    assert jax.jit(floor_divide)(np.uint8([7, 0]), -2).tolist() == [255, 0]
+    assert jax.jit(floor_divide)(np.uint32([7]), -2).tolist() == [2**32 - 1]
+    assert jax.jit(floor_mod)(-1, np.uint32([10])).tolist() == [2**32 - 1]
+    assert jax.jit(floor_divide)(np.uint32([2**32 - 2]), 2).tolist() == [2**31 - 1]
+    with pytest.raises(ValueError, match=r"`y` is -2.*uint32"):
+        floor_divide(np.uint32([7]), jnp.asarray(-2))
 
 
 def test_large_python_integers_take_the_other_dtype():

@@ -1,6 +1,7 @@
 """`fill_value`, "wrap" and `channel_axis`, and `affine_grid`'s pixel units and homographies."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -126,3 +127,30 @@ def test_a_pixel_on_the_horizon_reads_padding_and_leaves_the_gradient_finite():
     theta = np.float32([[1, -1], [1, -1]])  # 0 / 0 at pixel 1
     assert warp(theta).tolist() == [2, 0, 2]
     assert np.isfinite(jax.jacrev(warp)(theta)).all()
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+def test_a_nan_that_the_loss_leaves_out_stays_out_of_the_flows_gradient(method):
+    ramp = 3 * np.arange(12, dtype=np.float32) + np.zeros((6, 1), np.float32)
+    ramp[2, 5] = np.nan
+    pixels = affine_grid(np.eye(2, 3), ramp.shape, units="pixels")
+
+    def loss(flow, masks):
+        options = {"units": "pixels", "fill_value": np.nan, "channel_axis": None}
+        moved = grid_sample(ramp, pixels + flow, method, **options)
+        return jnp.where(masks & jnp.isnan(moved), 0, moved).sum(), moved
+
+    gradient = jax.jit(jax.grad(loss, has_aux=True))
+    flow = np.broadcast_to(np.float32([2.5, 0.5]), pixels.shape)
+    slopes, moved = gradient(flow, True)
+    counts = ~np.isnan(moved)
+    assert 0 < counts.mean() < 1
+    slope = 3 if method == "linear" else 3 * 0.75  # Keys' cubic of -0.75 flattens a ramp midway
+    np.testing.assert_allclose(slopes, counts[..., None] * [slope, 0], atol=1e-4)
+    assert np.isnan(gradient(flow, False)[0][0, 9]).any()
+
+
+@pytest.mark.once
+def test_a_half_precision_theta_gives_every_pixel_its_own_coordinate():
+    grid = affine_grid(jnp.eye(2, 3, dtype=jnp.bfloat16), (1, 518), units="pixels")
+    assert (grid.dtype, grid[0, 513:, 0].tolist()) == (np.float32, [513, 514, 515, 516, 517])
