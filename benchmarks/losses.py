@@ -10,6 +10,7 @@ import jaxdist
 from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
 
 TIMED, LARGE = (2048, 256, 32000), (4096, 2048, 131072)  # tokens, features and classes
+CAPPED = (2048, 256, 131072)
 
 
 def with_gradients(loss):
@@ -56,6 +57,24 @@ def timed(loss, scale):
     return Contest(Jitted(with_gradients(loss), args), peers, close(1e-4))
 
 
+def capped_with_entropies(hidden, kernel, labels):
+    both = jaxdist.linear_cross_entropy(hidden, kernel, labels, softcap=30, return_entropy=True)
+    return both[0] - 0.01 * both[1]
+
+
+def beside_the_plain_loss(scale):
+    rng, (tokens, features, classes) = np.random.default_rng(0), CAPPED
+    hidden = rng.standard_normal((scale * tokens, features), np.float32)
+    kernel = rng.standard_normal((features, classes), np.float32) / features**0.5
+    args = [hidden, kernel, rng.integers(classes, size=len(hidden), dtype=np.int32)]
+
+    def similar(ours, plain):  # small logits are hardly capped, and the bonus is a hundredth
+        np.testing.assert_allclose(ours[0], plain[0], rtol=0.02)
+
+    peers = {"plain loss": lambda: Jitted(with_gradients(in_chunks), args)}
+    return Contest(Jitted(with_gradients(capped_with_entropies), args), peers, similar)
+
+
 def large_arguments(dtype):
     tokens, features, classes = LARGE
     specs = ((tokens, features), dtype), ((features, classes), dtype), ((tokens,), jnp.int32)
@@ -85,6 +104,16 @@ WORKLOADS = [
         ("log_prob behind a matmul", by_log_prob, {}),
     ]
 ]
+WORKLOADS.append(
+    Workload(
+        "loss and gradients, 2048 tokens × 256 × 131072",
+        "linear_cross_entropy with a soft cap and entropies",
+        beside_the_plain_loss,
+        {"plain loss": 1 / 1.3},
+        grows=False,
+        memory_peers=["plain loss"],
+    )
+)
 
 GPU_PROGRAMS = [
     GpuProgram(

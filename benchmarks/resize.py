@@ -20,6 +20,13 @@ MORE_CHANNELS = {
     "16 × 512² × 1 → 384²": ((16, 512, 512, 1), (384, 384)),
     "4 × 360p × 4 → 540p": ((4, 360, 640, 4), (540, 960)),
 }
+FEATURE_MAPS = {  # as in a decoder, which doubles their height and width
+    "4 × 56² × 32": (4, 56, 56, 32),
+    "8 × 32² × 64": (8, 32, 32, 64),
+    "4 × 40² × 96": (4, 40, 40, 96),
+    "2 × 64² × 128": (2, 64, 64, 128),
+    "16 × 16² × 128": (16, 16, 16, 128),
+}
 LONG_SIGNALS = {
     "2^18 + 1 → 95,000": (2**18 + 1, 95_000),
     "4.41M → 1.6M": (4_410_000, 1_600_000),
@@ -240,7 +247,14 @@ def ordinary_workloads(count=20):
         size = tuple(map(int, new))
         label = f"{' × '.join(map(str, shape))} → {size[0]} × {size[1]}"
         build = partial(forward, shape, size, with_opencv=channels <= 4)  # the most for its area
-        yield Workload("resize, random ordinary sizes", label, build, {}, summarized=True)
+        targets = {"OpenCV": 0.8} if channels <= 4 else {}
+        yield Workload("resize, random ordinary sizes", label, build, targets, summarized=True)
+
+
+def doubling(shape, scale):
+    job = Job(draw(shape, scale), (2 * shape[1], 2 * shape[2]))
+    peers = {"PyTorch": lambda: [*torch_layouts(job)]}
+    return Contest(Jitted(job.ours(), [job.images]), peers, AGREE, bandwidth_bound=True)
 
 
 def rows(group, build, targets, more=None):
@@ -264,6 +278,10 @@ WORKLOADS = [
         partial(forward, channels_first=True),
         {"JAX": 1, "PyTorch": 2},
         MORE_CHANNELS,
+    ),
+    *(
+        Workload("resize, doubling feature maps", label, partial(doubling, shape), {"PyTorch": 1.2})
+        for label, shape in FEATURE_MAPS.items()
     ),
     *rows("resize, without antialiasing", as_opencv, {"OpenCV": 1}),
     Workload("resize of a long signal", "10,000 → 7", long_signal, {}),
