@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._categorical import ops, pointwise
-from jaxdist._core.bad_rows import marked
+from jaxdist._core.bad_rows import with_marked_gradient
 from jaxdist._core.checks import ArrayLike, as_array, as_flag, broadcast_shape, is_empty
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._sampling.indexing import (
@@ -68,10 +68,10 @@ def _log_prob(rows: Rows, draws: jax.Array, replacement: bool) -> jax.Array:
     def aligned(*args: Rows | jax.Array) -> jax.Array:
         rank = max(leaf.ndim for leaf in jax.tree.leaves(args))
         rows, draws = jax.tree.map(lambda x: lax.expand_dims(x, range(rank - x.ndim)), args)
-        independent = replacement or is_empty(draws.shape + rows.entries.shape)
-        look_up = pointwise.log_prob_at if independent else _given_those_before
-        found = look_up(normalize(rows), draws)
-        return marked(found, ~jnp.isnan(found), rows.entries)
+        if replacement or is_empty(draws.shape + rows.entries.shape):
+            return pointwise.log_prob_at(normalize(rows), draws)
+        found = _given_those_before(normalize(rows), draws)
+        return with_marked_gradient(found, ~jnp.isnan(found), rows.entries)
 
     spec = broadcast_spec(spec_of(rows.entries)[:-1], spec_of(draws)[:-1])
     return partitioned(aligned, rows, draws, spec=spec)

@@ -8,6 +8,7 @@ from jax import lax
 
 import shape_poly
 from jaxdist._categorical import native, ops, padded
+from jaxdist._core.bad_rows import with_marked_gradient
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._sampling.bits import rank_of
@@ -24,7 +25,7 @@ from jaxdist._sampling.weights import is_possible, log_weights, nan_unless
 from shape_poly import Dim
 
 
-@rowwise()
+@rowwise(marks=False)  # its gradient then needs no lookup
 def log_prob(rows: Normalized, value: jax.Array, where: jax.Array | None = None) -> jax.Array:
     return log_prob_at(rows, value, where)
 
@@ -42,7 +43,8 @@ def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = No
         found = _look_up(rows.entries, index, rows.log_probs)
         found = jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
         found += nan_unless(good_or_masked, found.dtype)
-    found = nan_where_nan(value, found)
+    good = rows.good & (value == value) if is_floating(value.dtype) else rows.good
+    found = with_marked_gradient(nan_where_nan(value, found), good, rows.entries)
     return (found if where is None else jnp.where(where, found, 0)).astype(rows.dtype)
 
 

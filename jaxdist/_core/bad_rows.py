@@ -34,20 +34,37 @@ def marked(
     if not is_floating(result.dtype):
         mark = np.array(0 if result.dtype == np.bool_ else -1).astype(result.dtype)
         return jnp.where(good, result, mark)
-    floats = [x for x in inputs if isinstance(x.dtype, np.dtype) and is_floating(x.dtype)]
-    return _marked(tuple(axes), result, good, *floats)
+    return _marked(tuple(axes), False, result, good, *_floats(inputs))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _marked(axes: tuple[int, ...], result: jax.Array, good: jax.Array, *_: jax.Array) -> jax.Array:
-    return jnp.where(good, result, one_or_nan(good, result.dtype))
+def with_marked_gradient(result: jax.Array, good: jax.Array, *inputs: jax.Array) -> jax.Array:
+    """The same for floats that are NaN already, and rows along the last axis. It costs no pass."""
+    return (
+        result if is_empty(result.shape) else _marked((-1,), True, result, good, *_floats(inputs))
+    )
+
+
+def _floats(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    return [x for x in arrays if isinstance(x.dtype, np.dtype) and is_floating(x.dtype)]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _marked(
+    axes: tuple[int, ...], is_nan: bool, result: jax.Array, good: jax.Array, *_: jax.Array
+) -> jax.Array:
+    return result if is_nan else jnp.where(good, result, one_or_nan(good, result.dtype))
 
 
 @partial(_marked.defjvp, symbolic_zeros=True)
-def _marked_jvp(axes: tuple[int, ...], primals: Sequence, tangents: Sequence) -> Any:
-    result, good = _marked(axes, *primals), primals[1]
-    change = jnp.zeros_like(result) if isinstance(tangents[0], SymbolicZero) else tangents[0]
+def _marked_jvp(axes: tuple[int, ...], is_nan: bool, primals: Sequence, tangents: Sequence) -> Any:
+    result, good = _marked(axes, is_nan, *primals), primals[1]
+    own = jnp.zeros_like(result) if isinstance(tangents[0], SymbolicZero) else tangents[0]
+    replaced = jnp.zeros_like(result)
     for tangent in tangents[2:]:
         if not isinstance(tangent, SymbolicZero):
-            change += jnp.where(good, 0, tangent.sum(axes, keepdims=True).astype(result.dtype))
-    return result, times_slope(change, one_or_nan(good, result.dtype))
+            replaced += jnp.where(good, 0, tangent.sum(axes, keepdims=True).astype(result.dtype))
+    slope = one_or_nan(good, result.dtype)
+    if is_nan:
+        return result, own + times_slope(replaced, slope)
+    # The NaN goes back through the op too, to reach an input as large as an image at no cost.
+    return result, times_slope(own + replaced, slope)

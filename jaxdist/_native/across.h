@@ -149,9 +149,21 @@ class Across {
     if (length == 2 * kLanes) return BlendEachOf<2>(in, out, ahead);
     if (length == 3 * kLanes) return BlendEachOf<3>(in, out, ahead);
     if (length == 4 * kLanes) return BlendEachOf<4>(in, out, ahead);
-    for (int64_t x = outputs_.start; x < outputs_.stop; ++x, out += length) {
-      Blend(band_[x], Runs<In>{in, length, inputs_.start}, length, out, ahead);
+    BlendEachLong(in, length, out, ahead);
+  }
+
+  // A call of `Blend` for each pixel would cost as much as the sums of two taps.
+  template <typename In>
+  [[gnu::noinline, gnu::flatten]] void BlendEachLong(const In* in, int64_t length, Sum* out,
+                                                     Lookahead& shared) const {
+    Lookahead ahead = shared;
+    const Runs<In> pixels{in, length, inputs_.start};
+    const auto band = band_.View();
+    for (int64_t x = outputs_.start, stop = outputs_.stop; x < stop; ++x, out += length) {
+      ahead.Step();
+      Blend(band[x], pixels, length, out, ahead);
     }
+    shared = ahead;
   }
 
   // The same for short runs, at which the loops of `Blend` would cost more than its sums.

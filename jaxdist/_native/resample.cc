@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kTileValues = 8192;         // in a row of the input or of the result
 constexpr int64_t kGrowingTileValues = 2048;  // for many channels: these rows stay in the L1 cache
 constexpr int64_t kFewestRows = 16;
-constexpr size_t kLargestCached = 6 << 20;  // bytes of a result
+constexpr size_t kLargestCached = 8 << 20;  // bytes of a result
 
 // Some rows of one image of the result. `in` and `out` start at the tile's first columns.
 template <typename In, typename Out>

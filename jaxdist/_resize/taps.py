@@ -62,8 +62,8 @@ class Axis(NamedTuple):
             return jax.tree.map(lambda table: xp.asarray(table.astype(dtype))[self.outputs], tables)
         lengths = [n if type(n) is int else as_value(n, self.outputs) for n in self[:2]]
         with jax.enable_x64():
-            wide = [np.float64(n) if type(n) is int else n.astype(float) for n in lengths]
-            found = picker(self.outputs.astype(float), picking.Sizes(*wide, self.factor))
+            wide = [np.float64(n) if isinstance(n, int) else n.astype(float) for n in lengths]
+            found = picker(self.outputs.astype(float), picking.Sizes(wide[0], wide[1], self.factor))
             return jax.tree.map(lambda values: values.astype(dtype), found)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 import shape_poly
-from jaxdist._core.bad_rows import marked
+from jaxdist._core.bad_rows import with_marked_gradient
 from jaxdist._core.checks import as_array, known_true
 from jaxdist._core.dtypes import floating_dtype, is_floating, widen
 from jaxdist._core.lowering import Lowerings, Op
@@ -138,13 +138,13 @@ def _as_sum_of_jvp(from_logits: bool, primals: Any, tangents: Any) -> tuple[jax.
 
 
 def rowwise(
-    *, per_class: bool = False, normalized: bool = True
+    *, per_class: bool = False, normalized: bool = True, marks: bool = True
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function of `Rows` and of arrays that broadcast against their batch.
 
     The function gets them all at one rank, the arrays with a last axis of size 1, and the `Rows`
     as `Normalized` if `normalized`. The last axis of its result lists classes if `per_class`, else
-    it is dropped. Where the result is NaN, so is the gradient of a row that is used.
+    it is dropped. If it `marks`, a row whose result is NaN and is used gets a NaN gradient.
     """
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -154,8 +154,9 @@ def rowwise(
             result = fn(
                 *(normalize(arg) if normalized and isinstance(arg, Rows) else arg for arg in args)
             )
-            if is_floating(result.dtype):
-                result = marked(result, ~jnp.isnan(result[..., :1]), *jax.tree.leaves(args))
+            if marks and is_floating(result.dtype):
+                good = ~jnp.isnan(result[..., :1])
+                result = with_marked_gradient(result, good, *jax.tree.leaves(args))
             return result if per_class else result[..., 0]
 
         @jax.jit
