@@ -5,7 +5,7 @@ But each pixel reaches only a few outputs, so this table has a row for each pixe
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jax.core import max_dim
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
 from jaxdist._core.masking import with_exact_values
 from jaxdist._core.second_pass import add_if
-from jaxdist._resize.boxes import side_of
+from jaxdist._resize.boxes import BoxLine, side_of
 from jaxdist._resize.coordinates import as_value
 from jaxdist._resize.passes import take
 from jaxdist._resize.taps import Kernel, snap, window
@@ -36,7 +36,7 @@ class _WideSide:
 
     def __init__(self, edges: jax.Array, n_in: Dim, n_out: Dim, dtype: np.dtype):
         self.side = side_of(edges, n_in, n_out, dtype)
-        self._line: Any = self.side.axis.line
+        self._line = cast(BoxLine, self.side.axis.line)
         self._real, self._end = self.side.axis.real, as_value(n_in, self.side.low)
         self._steps = as_value(n_out, self.side.low)
         self._start = self._line.offset - self._line.slope / 2  # past the first pixel's border
