@@ -150,7 +150,9 @@ def failing_lines(error: BaseException) -> tuple[Line, ...]:
     lines = lines or _within_trace(_lines(traceback.walk_tb(error.__traceback__)))
     if users_lines(lines):
         return lines
-    equations = (frame.f_locals.get("eqn") for frame, _ in traceback.walk_tb(error.__traceback__))
+    equations: Any = (
+        frame.f_locals.get("eqn") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
     origins = (lines_of(eqn.source_info) for eqn in equations if hasattr(eqn, "source_info"))
     if users_lines(of_equations := tuple(itertools.chain(*origins))):
         return of_equations

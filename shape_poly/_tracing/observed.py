@@ -111,8 +111,8 @@ def text_of(number: Any, reader: FrameType) -> str | None:
 def _texts_within_reach(frame: FrameType) -> list[str]:
     """The strings that a formatted size may be compared with, or looked up among."""
     code = frame.f_code
-    named = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
-    members = (
+    named: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    members: Any = (
         getattr(owner, "__dict__", {}).get(name) for owner in named for name in code.co_names
     )
     found: list[Any] = []
@@ -162,7 +162,7 @@ def _member(owner: Any, name: str) -> Any:
     if issubclass(type(owner), ModuleType):
         return vars(owner).get(name)
     classes = (owner if issubclass(type(owner), type) else type(owner)).__mro__
-    member = next((vars(kind)[name] for kind in classes if name in vars(kind)), None)
+    member: Any = next((vars(kind)[name] for kind in classes if name in vars(kind)), None)
     return member.__func__ if type(member) in (staticmethod, classmethod) else member
 
 

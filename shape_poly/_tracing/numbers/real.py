@@ -177,7 +177,7 @@ class NumpyArray(np.ndarray):
     """An array of objects, some of them symbolic numbers, that acts as an array of numbers."""
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         if frames.module_of(sys._getframe(1)).startswith("numpy."):
             return np.dtype(object)
         return np.result_type(*(kind_of(x)(1) if is_symbolic(x) else x for x in self.flat), bool)
