@@ -228,7 +228,8 @@ def _cannot_compile(eqn: Any) -> bool:
     if eqn.primitive is lax.conv_general_dilated_p:
         axes = eqn.params["dimension_numbers"].rhs_spec[2:]
         return any(eqn.invars[1].aval.shape[axis] == 0 for axis in axes)
-    return eqn.primitive is lax.fft_p and 0 in eqn.params["fft_lengths"]
+    is_real_fft = eqn.primitive is lax.fft_p and eqn.params["fft_type"] == lax.FftType.RFFT
+    return is_real_fft and 0 in eqn.params["fft_lengths"]
 
 
 def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:

@@ -21,13 +21,13 @@ _OTHERS = """
     lgamma log log1p log2 log2p1 logistic lt lt_to mulhi ne neg nextafter not one_minus_square
     polygamma polynomial population_count pow reduce_precision rem round rsqrt select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt tan tanh tanpi xor zeta
-    stage optimization_barrier dce_sink tie
+    stage optimization_barrier dce_sink tie xla_metadata_value
     threefry2x32 threefry4x32 philox2x32 philox4x32 random_seed random_fold_in random_wrap
     random_unwrap random_clone
 """.split()
 _OPTIONS = """
     accuracy out_dtype new_dtype weak_type y rounding_method exponent_bits mantissa_bits unroll
-    input_dtype name impl prevent_mlir_dce
+    input_dtype name impl prevent_mlir_dce xla_metadata_kvs
 """.split()
 
 

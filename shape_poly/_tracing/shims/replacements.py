@@ -69,9 +69,10 @@ def bitcast(original: Original, x: Any, *, new_dtype: Any) -> Any:
 
 
 def composite(original: Original, *operands: Any, **params: Any) -> Any:
-    return (
-        jaxpr_as_fun(params["jaxpr"])(*operands) if RUNNING.get() else original(*operands, **params)
-    )
+    if not RUNNING.get():
+        return original(*operands, **params)
+    (decomposition,) = (value for name, value in params.items() if name.endswith("jaxpr"))
+    return jaxpr_as_fun(decomposition)(*operands)
 
 
 def lower_scan(original: Original, *args: Any, **params: Any) -> Any:

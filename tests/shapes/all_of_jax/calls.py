@@ -251,7 +251,7 @@ xla("argmax argmin", lambda f, x: f(x, 0, np.int32), M)
 xla("associative_scan", lambda _, x: lax.associative_scan(jnp.add, x), M)
 xla("batch_matmul", plain, "n, n, m", "n, m, 2")
 xla("dot", plain, M, "m, n")
-xla("dot_general dot_general_ext", lambda f, x, y: f(x, y, (((0,), (0,)), ((), ()))), M, M)
+xla("dot_general", lambda f, x, y: f(x, y, (((0,), (0,)), ((), ()))), M, M)
 xla("scaled_dot", plain, "2, n, m", "2, m, n")
 xla("ragged_dot", lambda f, x, y: f(x, y, jnp.array([1, len(x) - 1])), M, "2, m, 3")
 xla(
@@ -469,14 +469,14 @@ special("erfcinv erfinv logit ndtri", unit, M)
 special("ndtri_exp", lambda f, x: f(-abs(x)), M)
 special("wofz", plain, COMPLEX)
 special("""
-    beta betaln boxcox boxcox1p comb gammainc gammaincc iv kl_div owens_t poch rel_entr xlog1py
+    beta betaln boxcox boxcox1p comb gammainc gammaincc kl_div owens_t poch rel_entr xlog1py
     xlogy
 """, positive, M, M)  # fmt: skip
 special("gammainccinv gammaincinv", unit, M, M)
 special("betainc betaincinv hyp1f1", unit, M, M, M)
 special("hyp2f1", lambda f, x: f(0.5, 1.5, 2.5, jax.nn.sigmoid(x)), M)
 special("zeta", lambda f, x: f(2 + abs(x), 1.5), M)
-special("expn jn kn polygamma yn", lambda f, x: f(2, 0.5 + abs(x)), M)
+special("expn iv jn kn polygamma yn", lambda f, x: f(2, 0.5 + abs(x)), M)
 special("multigammaln", lambda f, x: f(2 + abs(x), 2), M)
 special("bernoulli", of_length, V)
 special("bessel_jn", lambda f, x: f(2 + abs(x), v=2, n_iter=12), M)
@@ -527,6 +527,7 @@ leave_out(NO_ARRAYS, "lax", """
     reduce_window_shape_tuple
 """)  # fmt: skip
 leave_out(NO_ARRAYS, "nn", "get_scaled_dot_general_config")
+leave_out("it needs an accelerator's scaled or sparse formats", "lax", "dot_general_ext")
 leave_out("it runs only on a GPU", "nn", "scaled_matmul")
 leave_out(NO_ARRAYS, "random", "Key key_dtype key_impl")
 leave_out("it takes no traced array", "numpy", """

@@ -1,11 +1,12 @@
 """The functions of the table that are refused. docs/export.md and docs/training.md list them."""
 
+import jax
+
 # The remedy is a bound on the sizes, or else `disabled_checks`.
 NOT_EXPORTED = """
     lax.linalg.cholesky_update lax.linalg.hessenberg lax.linalg.ormqr lax.rng_uniform
     numpy.iterable numpy.poly numpy.polydiv
     scipy.linalg.hessenberg scipy.linalg.qr_multiply
-    scipy.signal.detrend
 """.split()
 
 # The remedy is `shape_poly.jit`.
@@ -22,4 +23,11 @@ NOT_MASKED = """
 """.split()
 
 # Each size is a case, so these mask only in a small bucket.
-MASKED_IF_SMALL = "numpy.iterable numpy.polydiv scipy.signal.detrend".split()
+MASKED_IF_SMALL = "numpy.iterable numpy.polydiv".split()
+
+if jax.__version_info__ < (0, 12):
+    NOT_EXPORTED += ["scipy.signal.detrend"]
+    MASKED_IF_SMALL += ["scipy.signal.detrend"]
+else:
+    NOT_EXPORTED += ["lax.psum", "numpy.polyval"]
+    MASKED_IF_SMALL += ["numpy.polyval"]
