@@ -9,13 +9,14 @@ from absl import app
 
 import benchmarks
 
-COMMANDS = {"__main__", "h100", "page", "sizes"}  # importing one would define its flags
+# Importing one of these would define its flags, or need PyTorch.
+WITHOUT_ROWS = {"__main__", "h100", "page", "serving", "sizes", "varying_torch"}
 
 
 def rows_by_module(listing: str) -> dict[str, list[Any]]:
     """Return each module's `WORKLOADS`, or its `GPU_PROGRAMS`."""
     found = pkgutil.iter_modules(benchmarks.__path__)
-    names = [f"benchmarks.{module.name}" for module in found if module.name not in COMMANDS]
+    names = [f"benchmarks.{module.name}" for module in found if module.name not in WITHOUT_ROWS]
     return {name: getattr(importlib.import_module(name), listing, []) for name in names}
 
 
