@@ -69,14 +69,15 @@ def counted_argument(frame: FrameType) -> Counted | None:
     index = next(i for i, step in enumerate(steps) if step.offset >= offset(frame)) - 1
     if is_named := steps[index].opname.startswith("LOAD_FAST"):
         name = steps[index].argval
-        stores = [i for i, step in enumerate(steps) if _uses(step, "STORE_FAST", name)]
-        uses = [use for load, use in itertools.pairwise(steps) if _uses(load, "LOAD_FAST", name)]
-        harmless = ("CALL", "UNPACK", "GET_ITER", "FORMAT")
-        if len(stores) != 1 or not all(
-            u.opname.startswith(harmless) or u.argval == "pop" for u in uses
-        ):
+        stores = [i for i, step in enumerate(steps[:index]) if _uses(step, "STORE_FAST", name)]
+        if not stores:
             return None
-        index = stores[0] - 1
+        pairs = itertools.pairwise(steps[stores[-1] :])
+        uses = (use for load, use in pairs if _uses(load, "LOAD_FAST", name))
+        harmless = ("CALL", "UNPACK", "GET_ITER", "FORMAT")
+        if not all(use.opname.startswith(harmless) or use.argval == "pop" for use in uses):
+            return None
+        index = stores[-1] - 1
         while steps[index].opname == "STORE_FAST":  # A comprehension restores its variables.
             index -= 1
     maker = steps[index]

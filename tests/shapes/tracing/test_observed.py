@@ -79,7 +79,8 @@ scaled = jax.jit(lambda x, factor: x * factor, static_argnums=1)
 
 
 def one_batch_size(x):
-    sizes = {len(x), len(x.T.T)}
+    sizes = [len(x), len(x.T.T)]
+    sizes = set(sizes)
     if len(sizes) != 1:
         raise ValueError(f"the sizes differ: {sizes}")
     return x / sizes.pop()
