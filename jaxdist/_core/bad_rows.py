@@ -52,7 +52,8 @@ def _floats(arrays: Sequence[jax.Array]) -> list[jax.Array]:
 def _marked(
     axes: tuple[int, ...], is_nan: bool, result: jax.Array, good: jax.Array, *_: jax.Array
 ) -> jax.Array:
-    return result if is_nan else jnp.where(good, result, one_or_nan(good, result.dtype))
+    # A product keeps this linear in `result`, which `jax.linear_transpose` needs.
+    return result if is_nan else jnp.where(good, result, result * one_or_nan(good, result.dtype))
 
 
 @partial(_marked.defjvp, symbolic_zeros=True)

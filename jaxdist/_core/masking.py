@@ -49,7 +49,9 @@ def with_exact_values(x: jax.Array, where: jax.Array, exact: jax.Array) -> jax.A
     return jnp.where(where, exact, x)
 
 
-with_exact_values.defjvps(lambda tangent, *_: tangent, None, None)
+with_exact_values.defjvps(
+    lambda tangent, result, *_: jnp.broadcast_to(tangent, result.shape), None, None
+)
 
 
 def one_or_nan(valid: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:

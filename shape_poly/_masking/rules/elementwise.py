@@ -57,7 +57,10 @@ def _placement(step: Step, *operands: Padded) -> Any:
     return list(operands) if step.frame.erases_mesh else _elementwise(step, *operands)
 
 
-@rule("reshard", "pvary", "psum_invariant", keeps=["dst_sharding", "concrete_mesh", "axes"])
+@rule(
+    *("reshard", "pvary", "psum_invariant"),
+    keeps=["dst_sharding", "concrete_mesh", "axes", "reduction_order"],
+)
 def _changes_type_only(step: Step, *operands: Padded) -> list[Padded]:
     """The buffers' types leave out the mesh.
 

@@ -337,7 +337,7 @@ xla("rng_bit_generator", lambda f, x: f(jnp.zeros(4, np.uint32), x.shape), M)
 xla("rng_uniform", lambda f, x: f(0.0, 1.0, x.shape) < 1.5, M)
 xla(
     "with_sharding_constraint",
-    lambda f, x: f(x, jax.sharding.SingleDeviceSharding(jax.devices()[0])),
+    lambda f, x: f(x, jax.device_put(0, jax.devices()[0]).sharding),
     M,
 )
 xla("all_gather pmax pmean pmin psum", across_rows(lambda f, x: f(x, "i")), M)

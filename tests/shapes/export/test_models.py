@@ -61,11 +61,12 @@ def test_one_export_equals_jit_at_every_size(name):
         assert_close(loaded.call(variables, x), jax.jit(apply)(variables, x), 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.constraints])
+# The audio encoder's bound only saves cases: it exports without one too.
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if case.constraints and name != "audio encoder"]
+)
 def test_a_model_without_its_bounds_is_told_them(name):
     (apply, variables), case = build(name), CASES[name]
     message = refusal(apply, [None, case.spec], [variables, case.example])
     assert "models.py" in message
-    # Only the first four of the audio encoder's windows must fit: 10 + 5 * (15 - 1) samples.
-    needed = ["t >= 80"] if name == "audio encoder" else list(case.constraints)
-    assert suggested(message) == needed
+    assert suggested(message) == list(case.constraints)

@@ -10,7 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.lax import linalg
 
 KEY = jax.random.key(7)
-ONE_DEVICE = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+ONE_DEVICE = jax.device_put(0, jax.devices()[0]).sharding
 
 
 class Row(NamedTuple):

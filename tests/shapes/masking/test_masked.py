@@ -111,7 +111,7 @@ def test_shared_weights_get_one_gradient_and_not_one_an_example():
     def loss(params, tokens, lengths):
         return jax.vmap(lambda x, n: masked(fn, None, "t")(params, x, t=n))(tokens, lengths).sum()
 
-    types = jax.ShapeDtypeStruct((count, 2), int), jax.ShapeDtypeStruct((count,), int)
+    types = jax.ShapeDtypeStruct((count, 2), np.int32), jax.ShapeDtypeStruct((count,), np.int32)
     options = {"xla_backend_optimization_level": 1}
     compiled = jax.jit(jax.grad(loss)).lower(params, *types).compile(options)
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * count * width * width * 1.5
