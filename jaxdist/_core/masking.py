@@ -49,9 +49,8 @@ def with_exact_values(x: jax.Array, where: jax.Array, exact: jax.Array) -> jax.A
     return jnp.where(where, exact, x)
 
 
-with_exact_values.defjvps(
-    lambda tangent, result, *_: jnp.broadcast_to(tangent, result.shape), None, None
-)
+# The select gives the tangent the batch axes of `where`, which `vmap` needs it to have.
+with_exact_values.defjvps(lambda dx, _, x, where, exact: jnp.where(where, dx, dx), None, None)
 
 
 def one_or_nan(valid: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
