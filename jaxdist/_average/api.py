@@ -141,7 +141,9 @@ def _average(
             mantissa = a.sum(axes, keepdims=True)
             mean = mantissa * one_or_nan(mantissa != 0, inner)
         else:
-            mean, mantissa, _ = scaled_mean(a, weights, copies, axes)
+            mean = scaled_mean(a, weights, copies, axes)[0]
+            # Apart from `a`, or `jax.linear_transpose` takes the mark's condition for linear.
+            mantissa = scaled_mean(jnp.zeros_like(a), weights, copies, axes)[1]
             mean = marked(mean, mantissa != 0, a, weights, axes=axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)
         zero_total = jnp.broadcast_to(mantissa == 0, mean.shape)
