@@ -82,7 +82,8 @@ def serve(compiled_step, names, vocabulary):
 
 def main(_):
     example = np.zeros((3, 3), jnp.bfloat16), np.zeros(6, np.int32), *as_columns(REQUESTS.values())
-    export = shape_poly.export(step, None, "v, v", *["b"] * 5, platforms=("cpu", "cuda", "tpu"))
+    specs, platforms = (None, "v, v", *["b"] * 5), ("cpu", "cuda", "tpu")
+    export = shape_poly.export(step, *specs, constraints=["v >= 2"], platforms=platforms)
     path = Path(OUT.value) / "decoding.jaxexport"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(export(jax.random.PRNGKey(0), *example).serialize())
