@@ -1,4 +1,5 @@
-// Cubic sampling of images, (H, W, C), and its gradients, as jaxdist/_warp/taps.py defines it.
+// Cubic sampling of images, (H, W, C), and its gradients, as jaxdist/_image/warp/taps.py defines
+// it.
 //
 // XLA has located the points: each has a pixel and a fraction, both (N, 2) with x first.
 

@@ -1,4 +1,4 @@
-// From points to the four pixels that each reads, as jaxdist/_warp/taps.py defines it.
+// From points to the four pixels that each reads, as jaxdist/_image/warp/taps.py defines it.
 
 #pragma once
 

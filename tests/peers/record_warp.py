@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from skimage import data
 
-from tests.warp.warp_cases import CASES, RECORDING
+from tests.image.warp.warp_cases import CASES, RECORDING
 
 
 def torch_sample(case, image, grid, cotangent):

@@ -8,7 +8,7 @@ import pytest
 import skimage
 
 import jaxdist
-from tests.resize.resize_libraries import (
+from tests.image.resize.resize_libraries import (
     OFFERED,
     SCALED,
     Options,

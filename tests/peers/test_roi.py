@@ -1,4 +1,4 @@
-"""roi_align, and the definition that tests/roi uses, against ONNX's reference `RoiAlign`."""
+"""roi_align, and the definition that tests/image/roi uses, against ONNX's reference `RoiAlign`."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import jaxdist
-from tests.roi import definition
+from tests.image.roi import definition
 
 
 def by_onnx(image, boxes, shape, batch_index, spatial_scale, sampling_ratio, aligned):

@@ -7,8 +7,8 @@ import pytest
 from skimage import data
 
 import jaxdist
+from tests.image.warp.warp_cases import CASES, assert_agrees
 from tests.peers.record_warp import torch_affine_grid, torch_normalizations, torch_sample
-from tests.warp.warp_cases import CASES, assert_agrees
 
 PHOTO = (data.astronaut()[None] / 255).astype(np.float32)
 

@@ -1,0 +1,1 @@
+"""Rounding, weighted averages and convolutions."""

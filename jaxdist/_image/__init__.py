@@ -1,0 +1,1 @@
+"""Ops on images and other arrays with spatial axes."""
