@@ -82,8 +82,7 @@ def serve(compiled_step, names, vocabulary):
 
 def main(_):
     example = np.zeros((3, 3), jnp.bfloat16), np.zeros(6, np.int32), *as_columns(REQUESTS.values())
-    specs, platforms = (None, "v, v", *["b"] * 5), ("cpu", "cuda", "tpu")
-    export = shape_poly.export(step, *specs, constraints=["v >= 2"], platforms=platforms)
+    export = shape_poly.export(step, None, "v, v", *["b"] * 5, platforms=("cpu", "cuda", "tpu"))
     path = Path(OUT.value) / "decoding.jaxexport"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(export(jax.random.PRNGKey(0), *example).serialize())

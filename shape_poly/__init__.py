@@ -17,12 +17,13 @@ from shape_poly._rules.compare import (
     symbolic_equal_shape,
 )
 from shape_poly._rules.conv import conv_shape, conv_transpose_shape
+from shape_poly._rules.conversions import dimension_as_value
 from shape_poly._rules.gather import classify_gather, gather_shape
 from shape_poly._rules.shapes import broadcast_shapes, divide_shape_sizes
 from shape_poly._rules.window import reduce_window_shape
 from shape_poly._serving.contents import Case
 from shape_poly._serving.program import Program, load, load_all, save_all
-from shape_poly._tracing.dims import Dim, dimension_as_value
+from shape_poly._tracing.dims import Dim
 
 __all__ = [
     "Case",

@@ -17,8 +17,8 @@ from shape_poly._cases.attempts import summary
 from shape_poly._cases.request import check_keywords, check_options
 from shape_poly._cases.template import check_specs
 from shape_poly._tracing import hooks
-from shape_poly._tracing.dims import UnsupportedJaxError
 from shape_poly._tracing.dispatch import is_debugging, trace_context, types_of
+from shape_poly._tracing.patching import UnsupportedJaxError
 
 MAX_PLANS = 4096  # sets of argument types that are remembered
 MAX_FAMILIES = 256  # sets of static arguments, pytrees and dtypes

@@ -18,8 +18,8 @@ from shape_poly._proof.simplify import simplest
 from shape_poly._tracing import frames, hooks, observed, tracing
 from shape_poly._tracing.arithmetic import limits_of
 from shape_poly._tracing.calls import Assumption
-from shape_poly._tracing.dims import UnsupportedJaxError
 from shape_poly._tracing.frames import Line
+from shape_poly._tracing.patching import UnsupportedJaxError
 from shape_poly._tracing.scope import Condition, ExportScope, Lessons
 
 MAX_RETRACES = 64  # for one set of sizes

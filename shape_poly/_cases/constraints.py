@@ -26,7 +26,8 @@ from shape_poly._algebra.normal import normalize
 from shape_poly._algebra.parser import parse_claim
 from shape_poly._proof.clamps import extremum
 from shape_poly._proof.prove import proves, satisfiable
-from shape_poly._tracing.dims import Dim, build, constraints_of, dim_of, tree_of
+from shape_poly._tracing.dims import Dim
+from shape_poly._tracing.trees import build, constraints_of, dim_of, tree_of
 
 MAX_LENGTH = 4096  # characters in a spec or a constraint
 MAX_CONSTRAINTS = 256

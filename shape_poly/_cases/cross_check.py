@@ -14,10 +14,10 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, primitives
 
 from shape_poly._algebra.expression import Sizes, evaluate, show_sizes
 from shape_poly._tracing import tracing, weights
-from shape_poly._tracing.dims import tree_of
 from shape_poly._tracing.dispatch import is_jitted
 from shape_poly._tracing.frames import Line
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import tree_of
 
 MAX_TEXTS = 16  # further traces, for a function that turns a size into text
 

@@ -29,8 +29,9 @@ from shape_poly._cases.constraints import (
 )
 from shape_poly._cases.spec import read_spec, spec_sizes
 from shape_poly._proof.prove import ANY, satisfiable, smallest
-from shape_poly._tracing.dims import Dim, scope_of, tree_of
+from shape_poly._tracing.dims import Dim, scope_of
 from shape_poly._tracing.operators import MAX_CLAMP_NESTING
+from shape_poly._tracing.trees import tree_of
 
 
 class Options(NamedTuple):

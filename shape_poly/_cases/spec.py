@@ -9,7 +9,9 @@ from shape_poly._algebra.expression import Claims, Tree
 from shape_poly._algebra.parser import parse_list
 from shape_poly._cases.constraints import build_dim, make_scope, parse_constraints, reading
 from shape_poly._proof.prove import satisfiable
-from shape_poly._tracing.dims import Dim, Shape, as_shape, constraints_of, scope_of, tree_of
+from shape_poly._rules.conversions import as_shape
+from shape_poly._tracing.dims import Dim, Shape, scope_of
+from shape_poly._tracing.trees import constraints_of, tree_of
 
 
 def parse_spec(

@@ -15,8 +15,9 @@ from shape_poly._cases.refusal import located
 from shape_poly._cases.request import Options
 from shape_poly._masking.guards import CALLBACKS
 from shape_poly._tracing import frames, tracing, weights
-from shape_poly._tracing.dims import is_ours, tree_of
+from shape_poly._tracing.dims import is_ours
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import tree_of
 
 
 class CallbackError(FinalError, NotImplementedError):

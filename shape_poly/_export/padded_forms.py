@@ -22,8 +22,8 @@ from shape_poly._proof.extremes import largest, upper_bound
 from shape_poly._proof.simplify import shortest
 from shape_poly._serving.contents import Masking, PaddedForm
 from shape_poly._tracing import tracing, weights
-from shape_poly._tracing.dims import tree_of
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import tree_of
 
 MAX_OUTCOMES = 16  # into which the buffers' own sizes may split a case
 

@@ -28,7 +28,8 @@ from shape_poly._export.trial_sizes import TrialSizes
 from shape_poly._serving.program import Program, parts_of
 from shape_poly._serving.structure import leaf_order, plain
 from shape_poly._tracing.arithmetic import OUT_OF_RANGE
-from shape_poly._tracing.dims import constraints_of, scope_of, tree_of
+from shape_poly._tracing.dims import scope_of
+from shape_poly._tracing.trees import constraints_of, tree_of
 
 
 class _Subject(NamedTuple):

@@ -14,8 +14,9 @@ from shape_poly._cases.driver import Cases
 from shape_poly._cases.request import Request
 from shape_poly._masking.sizes import Bucket
 from shape_poly._tracing import weights
-from shape_poly._tracing.dims import Dim, tree_of
+from shape_poly._tracing.dims import Dim
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import tree_of
 
 
 class Traced(NamedTuple):

@@ -28,7 +28,8 @@ from shape_poly._cases.constraints import build_dim
 from shape_poly._proof.bounds import interval
 from shape_poly._proof.extremes import largest, upper_bound
 from shape_poly._proof.prove import proves
-from shape_poly._tracing.dims import Dim, scope_of, tree_of
+from shape_poly._tracing.dims import Dim, scope_of
+from shape_poly._tracing.trees import tree_of
 
 Extent: TypeAlias = "int | Size"
 TrueShape: TypeAlias = "tuple[int | Size, ...]"

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from shape_poly._rules.compare import always, require
+from shape_poly._rules.conversions import as_shape
 from shape_poly._rules.shapes import broadcasting_error, divide_shape_sizes, floor_divide
-from shape_poly._tracing.dims import Dim, Shape, as_shape, scope_of
+from shape_poly._tracing.dims import Dim, Shape, scope_of
 
 
 def broadcast_to(x: jax.typing.ArrayLike | Sequence[Any], shape: Dim | Sequence[Dim]) -> jax.Array:

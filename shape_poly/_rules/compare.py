@@ -14,9 +14,11 @@ from shape_poly._algebra.expression import (
 )
 from shape_poly._proof.prove import proves, smallest, status
 from shape_poly._proof.verdict import Verdict
+from shape_poly._rules.conversions import as_dim, as_shape
 from shape_poly._tracing import frames
-from shape_poly._tracing.dims import Dim, as_dim, as_shape, constraints_of, scope_of, tree_of
+from shape_poly._tracing.dims import Dim, scope_of
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import constraints_of, tree_of
 
 
 class SizeDependentError(InconclusiveDimensionOperation, ValueError):

@@ -11,9 +11,10 @@ from jax import lax
 from jax.core import Tracer, max_dim, min_dim
 
 from shape_poly._rules.compare import always, require
+from shape_poly._rules.conversions import as_dim
 from shape_poly._rules.shapes import as_array_shape, floor_divide
 from shape_poly._rules.window import Padding, as_pads, count_windows, dilated, per_axis
-from shape_poly._tracing.dims import Dim, Shape, as_dim, scope_of
+from shape_poly._tracing.dims import Dim, Shape, scope_of
 
 DimensionNumbers = lax.ConvDimensionNumbers | Sequence[str] | None
 

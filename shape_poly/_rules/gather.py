@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from jax.lax import GatherDimensionNumbers
 
 from shape_poly._rules.compare import always, require, symbolic_equal_shape
+from shape_poly._rules.conversions import as_shape
 from shape_poly._rules.shapes import as_array_shape
-from shape_poly._tracing.dims import Dim, Shape, as_shape, scope_of
+from shape_poly._tracing.dims import Dim, Shape, scope_of
 
 
 def gather_shape(

@@ -8,7 +8,9 @@ from jax.errors import InconclusiveDimensionOperation
 from shape_poly._algebra.normal import normalize
 from shape_poly._proof.prove import smallest
 from shape_poly._rules.compare import SizeDependentError, Verdict, always, decide, failure_note
-from shape_poly._tracing.dims import Dim, Shape, as_shape, constraints_of, dim_of, scope_of, tree_of
+from shape_poly._rules.conversions import as_shape
+from shape_poly._tracing.dims import Dim, Shape, scope_of
+from shape_poly._tracing.trees import constraints_of, dim_of, tree_of
 
 
 def floor_divide(a: Dim, b: Dim) -> Dim:

@@ -7,17 +7,10 @@ import jax
 
 from shape_poly._proof.clamps import without_redundant_clamps
 from shape_poly._rules.compare import always, require
+from shape_poly._rules.conversions import as_dim, as_shape
 from shape_poly._rules.shapes import as_array_shape, floor_divide
-from shape_poly._tracing.dims import (
-    Dim,
-    Shape,
-    as_dim,
-    as_shape,
-    constraints_of,
-    dim_of,
-    scope_of,
-    tree_of,
-)
+from shape_poly._tracing.dims import Dim, Shape, scope_of
+from shape_poly._tracing.trees import constraints_of, dim_of, tree_of
 
 Padding: TypeAlias = str | Sequence[tuple[Dim, Dim]]
 

@@ -13,7 +13,7 @@ from shape_poly._algebra.expression import Claims, Sizes, Tree, evaluate, holds,
 from shape_poly._serving.arguments import show_type
 from shape_poly._serving.signature import Shapes, Signature
 from shape_poly._serving.structure import Structure, rebuild
-from shape_poly._tracing.dims import tree_of
+from shape_poly._tracing.trees import tree_of
 
 MAX_LISTED = 24  # arrays in a description
 

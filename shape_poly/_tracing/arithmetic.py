@@ -34,9 +34,10 @@ from shape_poly._algebra.expression import (
 )
 from shape_poly._algebra.parser import parse
 from shape_poly._proof.bounds import interval
-from shape_poly._tracing.dims import build, is_ours, literal_functions, tree_of
+from shape_poly._tracing.dims import is_ours
 from shape_poly._tracing.patching import Original
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import build, literal_functions, tree_of
 
 MAX_VALUE = 2**56  # of a product, so that sums of a hundred stay within int64
 OUT_OF_RANGE = "(or it would overflow)"  # marks the checks that no user wrote

@@ -75,16 +75,21 @@ def is_transparent(frame: FrameType) -> bool:
 
 
 def calls_cache(frame: FrameType) -> bool:
-    """Whether `frame` is calling a jitted or memoised function, whose cache is written in C."""
-    return any(hasattr(bytecode.callee(frame), name) for name in ("cache_clear", "_clear_cache"))
+    """Whether `frame` is calling a jitted, memoised or interning function, written in C."""
+    if frame.f_code.co_name == "__new__" and is_jax(frame):
+        return True  # JAX interns types and keys there. It is the commonest, so it is tried first.
+    callee = bytecode.callee(frame)
+    callee = callee.__func__ if type(callee) is staticmethod else callee
+    return type(callee).__module__.startswith("jaxlib") or hasattr(callee, "cache_clear")
 
 
-def is_cache_lookup() -> bool:
-    """Whether the running `==` comes from a cache, which must not match what is only proved equal.
+def is_cache_lookup(frame: FrameType) -> bool:
+    """Whether an `==` in `frame` comes from a cache, which may match only what is spelled alike.
 
-    JAX's caches also compare keys whose hashes agree only in part, so no hash of ours precedes it.
+    What was traced or lowered for a size does not fit one that is only proved equal, such as a
+    static 1. JAX's caches also compare keys whose hashes agree in just a few bits, so no hash of
+    ours precedes the comparison.
     """
-    frame = caller()
     while frame.f_code.co_name == "__eq__" and frame.f_back:  # A key may contain the size.
         frame = frame.f_back
     return calls_cache(frame)

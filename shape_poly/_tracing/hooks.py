@@ -15,9 +15,9 @@ from jax.extend.core import primitives
 from jax.interpreters import mlir, partial_eval
 
 from shape_poly._tracing import arithmetic, operators, probes, shape_checks, tracing, weights
-from shape_poly._tracing.dims import SymbolicDim, UnsupportedJaxError
+from shape_poly._tracing.dims import SymbolicDim
 from shape_poly._tracing.numbers import real
-from shape_poly._tracing.patching import Hook, module_beside
+from shape_poly._tracing.patching import Hook, UnsupportedJaxError, module_beside
 from shape_poly._tracing.probes import asks, settles, traced
 from shape_poly._tracing.shims import table as shims
 

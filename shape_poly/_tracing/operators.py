@@ -28,13 +28,14 @@ from shape_poly._algebra.overflow import divide
 from shape_poly._algebra.parser import parse
 from shape_poly._proof.clamps import without_redundant_clamps, without_settled_clamps
 from shape_poly._tracing import bytecode, frames, observed
-from shape_poly._tracing.dims import Dim, SymbolicDim, build, is_ours, tree_of
+from shape_poly._tracing.dims import Dim, SymbolicDim, is_ours
 from shape_poly._tracing.general_paths import has_general_path
 from shape_poly._tracing.numbers import real
 from shape_poly._tracing.numbers.functions import replacement_for
 from shape_poly._tracing.numbers.real import NumpySize, Real
 from shape_poly._tracing.patching import Original
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import build, tree_of
 
 MAX_SPELLING = 4096  # characters in one size
 # JAX reasons about each `max` again when it loads a program: 0.15 s for three strided windows
@@ -111,11 +112,7 @@ def equal(original: Original, dim: Any, other: Any) -> Any:
         if type(other) is Real or (is_array and _is_for_the_user(dim.scope)):
             return real.apply("eq", dim, other)
     trees = _operands(dim, other)
-    if not trees:
-        return original(dim, other)
-    # What JAX cached for a symbolic size does not fit a static one, nor the other way round.
-    is_static = isinstance(trees[1], int)
-    return _is_equal(dim.scope, *trees) and not (is_static and frames.is_cache_lookup())
+    return _is_equal(dim.scope, *trees) if trees else original(dim, other)
 
 
 def unequal(original: Original, dim: Any, other: Any) -> Any:
@@ -139,17 +136,15 @@ def _is_equal(scope: ExportScope, a: Tree, b: Tree) -> bool:
     if a == b:
         return True
     caller = frames.caller()
-    if caller.f_code.co_qualname == "ShapedArray.__new__":
-        return False  # JAX interns types. Given `h == w`, the arguments would lose a variable.
+    if frames.is_cache_lookup(caller):
+        return False
     if scope.proves(claim):
         return True
     if not scope.is_tracing:
         return False
     frame = frames.consumer()
-    if frames.is_users(frame):
-        return not frames.is_cache_lookup() and scope.ask(claim)  # A cache may miss.
     is_lookup = scope.last_hashed == frames.site_of(caller)
-    if is_lookup or has_general_path(frame) or frames.is_cache_lookup():
+    if not frames.is_users(frame) and (is_lookup or has_general_path(frame)):
         return scope.assume_false(claim, frame, is_lookup)
     return scope.ask(claim)
 
@@ -364,8 +359,8 @@ def equal_types(original: Original, aval: Any, other: Any) -> Any:
     if aval is not other and type(other) is type(aval):
         for dim in (*aval.shape, *other.shape):
             if type(dim) is SymbolicDim and is_ours(dim):
-                if frames.is_cache_lookup():
-                    return False  # The entry may be of a static size, or of an earlier trace.
+                if frames.is_cache_lookup(frames.caller()):
+                    return False
                 return _all_but_shape(aval) == _all_but_shape(other) and (
                     (WholeShape(aval.shape) if _is_for_the_user(dim.scope) else aval.shape)
                     == other.shape

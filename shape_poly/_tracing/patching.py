@@ -7,9 +7,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from shape_poly._tracing.dims import Dim, UnsupportedJaxError
+import jax
+
+from shape_poly._tracing.dims import Dim
 
 Original: TypeAlias = Callable[..., Any]
+
+
+class UnsupportedJaxError(RuntimeError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"shape_poly does not work with JAX {jax.__version__}, which {fault}. "
+            "Upgrade jaxdist, or use an earlier JAX."
+        )
 
 
 class Hook(NamedTuple):

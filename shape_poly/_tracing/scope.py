@@ -30,8 +30,8 @@ from shape_poly._proof.prove import proves
 from shape_poly._proof.simplify import simplest
 from shape_poly._tracing import bytecode, frames
 from shape_poly._tracing.calls import MAX_SITE_DEPTH, Calls, Stack
-from shape_poly._tracing.dims import constraints_of
 from shape_poly._tracing.frames import Line
+from shape_poly._tracing.trees import constraints_of
 
 # Why a condition was recorded:
 #   "branch": a comparison could go either way.

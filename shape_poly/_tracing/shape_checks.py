@@ -7,8 +7,9 @@ from typing import Any
 import jax
 
 from shape_poly._algebra.expression import evaluate
-from shape_poly._tracing.dims import Dim, is_ours, scope_of, tree_of
+from shape_poly._tracing.dims import Dim, is_ours, scope_of
 from shape_poly._tracing.patching import Original
+from shape_poly._tracing.trees import tree_of
 
 
 def any_ours(*groups: Iterable[Any]) -> bool:

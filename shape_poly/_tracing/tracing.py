@@ -12,10 +12,11 @@ from jax.export import Exported
 
 from shape_poly._algebra.overflow import without_positive_offsets
 from shape_poly._proof.clamps import without_settled_clamps
-from shape_poly._tracing.dims import UnsupportedJaxError, build, is_ours, tree_of
+from shape_poly._tracing.dims import is_ours
 from shape_poly._tracing.numbers.shadows import shadowing
-from shape_poly._tracing.patching import module_beside
+from shape_poly._tracing.patching import UnsupportedJaxError, module_beside
 from shape_poly._tracing.scope import RUNNING, ExportScope
+from shape_poly._tracing.trees import build, tree_of
 
 Result = TypeVar("Result")
 

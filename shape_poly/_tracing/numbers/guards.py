@@ -23,8 +23,9 @@ from shape_poly._algebra.expression import (
 from shape_poly._algebra.floats import Ratio, Span
 from shape_poly._algebra.normal import normalize, primitive_part
 from shape_poly._proof.bounds import interval
-from shape_poly._tracing.dims import Dim, build, tree_of
+from shape_poly._tracing.dims import Dim
 from shape_poly._tracing.scope import ExportScope, Kind
+from shape_poly._tracing.trees import build, tree_of
 
 
 def compare(scope: ExportScope, relation: str, a: Tree, b: Tree, kind: Kind = "branch") -> bool:

@@ -16,9 +16,10 @@ from jax.extend.core import primitives
 from shape_poly._algebra import floats
 from shape_poly._algebra.expression import Tree, evaluate, show, variables
 from shape_poly._tracing import frames, observed
-from shape_poly._tracing.dims import Dim, SymbolicDim, build, is_ours, tree_of
+from shape_poly._tracing.dims import Dim, SymbolicDim, is_ours
 from shape_poly._tracing.numbers import float64, guards
 from shape_poly._tracing.scope import RUNNING, ExportScope
+from shape_poly._tracing.trees import build, tree_of
 
 MAX_INTEGER = 2**53  # up to which float64 holds every integer
 LARGEST = floats.constant(sys.float_info.max)
@@ -297,7 +298,8 @@ def apply(name: str, left: Any, right: Any) -> Any:
     if a is None or b is None:
         return _with_an_array(scope, name, left, right)
     is_foreign = any(is_symbolic(side) and side.scope is not scope for side in (left, right))
-    if name in ("eq", "ne") and (is_foreign or not scope.is_tracing or frames.is_cache_lookup()):
+    is_known = not is_foreign and scope.is_tracing
+    if name in ("eq", "ne") and (not is_known or frames.is_cache_lookup(frames.caller())):
         return (not is_foreign and a[:2] == b[:2]) == (name == "eq")  # A cache may miss.
     if is_foreign:
         raise ValueError(f"The numbers `{left}` and `{right}` belong to different traces.")

@@ -14,12 +14,13 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from shape_poly._tracing.dims import Dim, as_shape, is_ours, tree_of
+from shape_poly._tracing.dims import Dim, is_ours
 from shape_poly._tracing.general_paths import RESIZES_ONE_AXIS
 from shape_poly._tracing.numbers.real import as_kind, is_symbolic
 from shape_poly._tracing.patching import Original, module_beside
 from shape_poly._tracing.scope import RUNNING
 from shape_poly._tracing.shape_checks import any_ours, ask
+from shape_poly._tracing.trees import tree_of
 
 
 def conv_padding(original: Original, value: Any) -> Dim:
@@ -106,7 +107,9 @@ def _shuffles_as_jax_does(original: Original) -> bool:
 
 def sizes_as_tuple(original: Original, shape: Any) -> Any:
     sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
-    return as_shape(sizes) if any_ours(sizes) else original(shape)
+    if not any_ours(sizes):
+        return original(shape)
+    return tuple(getattr(n, "plain", n) if is_ours(n) else operator.index(n) for n in sizes)
 
 
 def resize_image(original: Original, image: Any, shape: Any, method: Any, *options: Any) -> Any:

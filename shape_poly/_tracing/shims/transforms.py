@@ -13,8 +13,9 @@ from jax.core import min_dim
 from shape_poly._algebra.expression import evaluate, show
 from shape_poly._proof.bounds import interval
 from shape_poly._proof.extremes import largest
-from shape_poly._tracing.dims import Dim, is_ours, tree_of
+from shape_poly._tracing.dims import Dim, is_ours
 from shape_poly._tracing.patching import Original
+from shape_poly._tracing.trees import tree_of
 
 MAX_FFT = 2**29  # so that twice the length fits int32
 

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 import shape_poly
+from shape_poly._tracing.patching import module_beside
 
 TRIES = 600
 
@@ -42,6 +44,28 @@ def test_a_size_that_is_proved_to_be_one_shares_no_trace_with_one(call_with):
 
     shape_poly.export_program(fn, "n")(np.ones(5, np.float32))
     assert trace_counts == {2}
+
+
+@pytest.mark.parametrize("is_typed", [True, False], ids=["operand", "parameter"])
+def test_a_size_that_is_proved_to_be_one_shares_no_lowering_with_one(is_typed):
+    shared = []
+
+    def key(size, number):
+        types, shape = (
+            ((jax.core.ShapedArray((size,), np.float32),), ()) if is_typed else ((), size)
+        )
+        params = (("number", number), ("shape", shape))
+        make = module_beside(mlir.lower_fun).LoweringCacheKey
+        return make(jax.lax.neg_p, None, types, frozenset(), params, ("cpu",))
+
+    def fn(x):
+        parity = (x.shape[0] + 1) // 2 - x.shape[0] // 2
+        if x.shape[0] % 2 == 1 and jax.export.is_symbolic_dim(parity):
+            shared.extend(key(parity, number) is key(1, number) for number in range(5 * TRIES))
+        return x
+
+    shape_poly.export_program(fn, "n")(np.ones(5, np.float32))
+    assert set(shared) == {False}
 
 
 @jax.tree_util.register_dataclass

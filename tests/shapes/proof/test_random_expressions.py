@@ -12,8 +12,8 @@ import shape_poly
 from shape_poly._algebra.normal import normalize
 from shape_poly._proof.bounds import bounds, interval
 from shape_poly._tracing import hooks
-from shape_poly._tracing.dims import constraints_of, tree_of
 from shape_poly._tracing.scope import ExportScope
+from shape_poly._tracing.trees import constraints_of, tree_of
 from tests import THOROUGH
 from tests.shapes.support import at
 
