@@ -5,10 +5,6 @@ from jax.scipy.special import digamma, erf, erfinv, gammaln
 from jaxdist._arithmetic.average.api import average
 from jaxdist._arithmetic.conv.api import conv, conv_transpose
 from jaxdist._arithmetic.rounding.api import floor, floor_divide, floor_mod
-from jaxdist._categorical.api import Categorical
-from jaxdist._categorical.draws import multinomial_log_prob
-from jaxdist._categorical.transforms import constraint_check, logit2prob, prob2logit, sum_right_most
-from jaxdist._cross_entropy.api import linear_cross_entropy
 from jaxdist._image.normalization.api import (
     contrastive_normalization,
     divisive_normalization,
@@ -17,7 +13,16 @@ from jaxdist._image.normalization.api import (
 from jaxdist._image.resize.api import resize, resized_crop
 from jaxdist._image.roi.api import roi_align
 from jaxdist._image.warp.api import affine_grid, bilinear_sampler, grid_sample
-from jaxdist._sampling.api import multinomial
+from jaxdist._probability.categorical import Categorical
+from jaxdist._probability.conversions import (
+    constraint_check,
+    logit2prob,
+    prob2logit,
+    sum_right_most,
+)
+from jaxdist._probability.likelihood.api import multinomial_log_prob
+from jaxdist._probability.loss.api import linear_cross_entropy
+from jaxdist._probability.sampling.api import multinomial
 
 __version__ = "0.2.0"
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxdist import Categorical, multinomial
-from jaxdist._sampling.native import pick_by_counts
+from jaxdist._probability.sampling.native import pick_by_counts
 from tests.native.support import compiled_with
 
 HOSTILE = np.float32([np.nan, np.inf, -np.inf, 3e38, -1, 1e-45, 0, -0.0])

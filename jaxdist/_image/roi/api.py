@@ -24,7 +24,7 @@ from jaxdist._core.lowering import vary_alike
 from jaxdist._core.sharding import broadcast_spec, partitioned, spec_of
 from jaxdist._image.roi.bins import Pooling
 from jaxdist._image.roi.pooling import pool
-from jaxdist._sampling.indexing import as_index, is_class
+from jaxdist._probability.rows.indexing import as_index, is_class
 from shape_poly import Dim
 
 MOST_PIXELS = 2**31 - 1  # in all the images together: a flat index is an int32
