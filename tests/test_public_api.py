@@ -1,7 +1,9 @@
 """The public names and signatures. Released programs rely on each line of this file."""
 
 import inspect
+import pydoc
 import re
+import typing
 from pathlib import Path
 
 import jax
@@ -143,6 +145,18 @@ def test_names_and_signatures(owner, listing):
     for name, signature in pinned.items():
         if signature:
             assert without_annotations(getattr(owner, name)) == signature, name
+
+
+def test_help_spells_out_no_alias():
+    """Without `from __future__ import annotations`, each `ArrayLike` is a long union."""
+    for name in jaxdist.__all__:
+        public = getattr(jaxdist, name)
+        if public.__module__.startswith("jaxdist"):
+            assert not re.search(r"Union\[|numpy\.ndarray|jax\._src", pydoc.render_doc(public)), (
+                name
+            )
+            typing.get_type_hints(public)  # the names still resolve
+    assert "labels: 'ArrayLike'" in pydoc.render_doc(jaxdist.linear_cross_entropy)
 
 
 def test_names_that_are_jaxs_own():

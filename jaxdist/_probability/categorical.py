@@ -1,8 +1,10 @@
 """The categorical distribution: its arguments are checked here; the maths is beside this file."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +45,7 @@ class Form(NamedTuple):
 
 def _explain_keywords(init: Init) -> Init:
     @functools.wraps(init)
-    def checked(self: "Categorical", *args: object, **kwargs: object) -> None:
+    def checked(self: Categorical, *args: object, **kwargs: object) -> None:
         if args:
             raise TypeError(
                 f"Categorical: got {describe(args[0])} without a keyword. "
@@ -80,8 +82,9 @@ class Categorical:
     """
 
     __slots__ = ("_form", "_rows")
-    _form: Form
-    _rows: Rows
+    if TYPE_CHECKING:  # `typing.get_type_hints` would look for these types in `jaxdist`
+        _form: Form
+        _rows: Rows
 
     @_explain_keywords
     def __init__(
@@ -133,7 +136,7 @@ class Categorical:
         """The dtype of draws, `int32`. That of probabilities is `probs.dtype`."""
         return np.dtype(np.int32)
 
-    def __getitem__(self, index: Any) -> "Categorical":
+    def __getitem__(self, index: Any) -> Categorical:
         """Return the distributions at `index`, which indexes the batch as it would an array.
 
         Examples:
@@ -154,7 +157,7 @@ class Categorical:
             ) from error
         return _unflatten(self._form, [entries])
 
-    def __iter__(self) -> Iterator["Categorical"]:
+    def __iter__(self) -> Iterator[Categorical]:
         # Python would else index until an `IndexError`, which JAX never raises for an integer.
         if not self.batch_shape:
             raise TypeError("Categorical: there is no batch to iterate over. Use it as it is.")
@@ -197,7 +200,7 @@ class Categorical:
         """Return `-Σ p log p`, in nats. `where` leaves rows out, as in `log_prob`."""
         return divergences.entropy(self._rows, self._mask("entropy", where))
 
-    def cross_entropy(self, other: "Categorical", *, where: ArrayLike | None = None) -> jax.Array:
+    def cross_entropy(self, other: Categorical, *, where: ArrayLike | None = None) -> jax.Array:
         """Return `-Σ p log q`, where `q` is `other`.
 
         The two batch shapes broadcast, and `where` leaves rows out, as in `log_prob`.
@@ -206,7 +209,7 @@ class Categorical:
         mask = self._mask("cross_entropy", where, other=other.batch_shape)
         return divergences.cross_entropy(self._rows, rows, mask)
 
-    def kl_divergence(self, other: "Categorical", *, where: ArrayLike | None = None) -> jax.Array:
+    def kl_divergence(self, other: Categorical, *, where: ArrayLike | None = None) -> jax.Array:
         """Return `Σ p log(p / q)`: infinite if `other`, `q`, masks a class that this does not.
 
         The two batch shapes broadcast, and `where` leaves rows out, as in `log_prob`.
@@ -263,7 +266,7 @@ class Categorical:
         hard = as_flag(function, "hard", hard)
         return relaxed_sample(as_key(function, key), self._rows, array, shape, hard)
 
-    def temper(self, temperature: ArrayLike) -> "Categorical":
+    def temper(self, temperature: ArrayLike) -> Categorical:
         """Return the distribution with its probabilities raised to `1 / temperature`.
 
         Args:
@@ -287,7 +290,7 @@ class Categorical:
         top_p: ArrayLike | None = None,
         min_p: ArrayLike | None = None,
         keep_ties: bool = True,
-    ) -> "Categorical":
+    ) -> Categorical:
         """Return the distribution with its unlikely classes masked.
 
         The cuts apply in the order below, each to what the one before left, renormalised. The
@@ -353,7 +356,7 @@ class Categorical:
     def _fraction(self, method: str, name: str, value: ArrayLike) -> jax.Array:
         return self._setting(method, name, value, lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
 
-    def _comparable(self, method: str, other: "Categorical") -> Rows:
+    def _comparable(self, method: str, other: Categorical) -> Rows:
         function = f"Categorical.{method}"
         if not isinstance(other, Categorical):
             raise TypeError(

@@ -1,5 +1,7 @@
 """Small functions that distributions are built from."""
 
+from __future__ import annotations
+
 import functools
 
 import jax

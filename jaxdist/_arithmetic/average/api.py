@@ -1,5 +1,7 @@
 """NumPy's weighted average: its arguments, shapes and errors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial

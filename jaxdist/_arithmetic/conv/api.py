@@ -1,5 +1,7 @@
 """Convolution and transposed convolution."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from functools import partial
 from numbers import Integral, Number

@@ -1,5 +1,7 @@
 """Floor, and the quotient and remainder that go with it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 

@@ -1,5 +1,7 @@
 """Local contrast normalisation (Jarrett et al., 2009)."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 

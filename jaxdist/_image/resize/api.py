@@ -1,5 +1,7 @@
 """Resizing images and other arrays."""
 
+from __future__ import annotations
+
 import contextlib
 import numbers
 from collections.abc import Sequence

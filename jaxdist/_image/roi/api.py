@@ -1,5 +1,7 @@
 """Pooling boxes of an image to one size: the public function and its arguments."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial

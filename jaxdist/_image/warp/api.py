@@ -1,5 +1,7 @@
 """Sampling images at given coordinates: the public functions and their arguments."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Sequence

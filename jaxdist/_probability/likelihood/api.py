@@ -1,5 +1,7 @@
 """The log-probability of each of a sequence of draws."""
 
+from __future__ import annotations
+
 import functools
 
 import jax

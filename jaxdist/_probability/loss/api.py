@@ -1,5 +1,7 @@
 """The cross-entropy of a linear layer's logits: its arguments, and the formula."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple, overload

@@ -1,5 +1,7 @@
 """Drawing class indices from a batch of rows."""
 
+from __future__ import annotations
+
 import functools
 import math
 
