@@ -10,6 +10,7 @@ from jax import lax
 from shape_poly._tracing.dims import is_ours
 from shape_poly._tracing.patching import Original
 from shape_poly._tracing.shape_checks import any_ours
+from shape_poly._tracing.shims.agreement import require_agreement
 
 
 def pooling_gradient(
@@ -17,6 +18,7 @@ def pooling_gradient(
 ) -> Any:
     if not any_ours(*pads):
         return original(source, operand, select, window, strides, pads)
+    require_agreement("the gradient of a max pooling")
     never_selected = np.array(-np.inf if select is lax.ge_p else np.inf).astype(operand.dtype)
     padded = lax.pad(operand, never_selected, [(low, high, 0) for low, high in pads])
     spread = original(source, padded, select, window, strides, [(0, 0)] * len(pads))
@@ -29,6 +31,7 @@ def cumulative_jvp(
     axis, reverse = params["axis"], params["reverse"]
     if not is_ours(primals[0].shape[axis]):
         return original(primals, tangents, **params)
+    require_agreement("the gradient of a cumulative op")
 
     def accumulate(x: jax.Array) -> jax.Array:
         return jnp.moveaxis(_running(combine, jnp.moveaxis(x, axis, 0), reverse)[1], 0, axis)
@@ -39,6 +42,7 @@ def cumulative_jvp(
 def product_jvp(original: Original, primals: Any, tangents: Any, **params: Any) -> Any:
     if not any_ours(primals[0].shape[axis] for axis in params["axes"]):
         return original(primals, tangents, **params)
+    require_agreement("the gradient of a product")
 
     def product(x: jax.Array) -> jax.Array:
         for axis in sorted(params["axes"], reverse=True):

@@ -3,7 +3,6 @@
 Each takes JAX's own function first, and leaves to it whatever has no size of ours.
 """
 
-import functools
 import math
 import operator
 from typing import Any
@@ -20,6 +19,7 @@ from shape_poly._tracing.numbers.real import as_kind, is_symbolic
 from shape_poly._tracing.patching import Original, module_beside
 from shape_poly._tracing.scope import RUNNING
 from shape_poly._tracing.shape_checks import any_ours, ask
+from shape_poly._tracing.shims.agreement import require_agreement
 from shape_poly._tracing.trees import tree_of
 
 
@@ -33,6 +33,7 @@ def arange(
     given = [bound for bound in (start, stop, step) if bound is not None]
     if not any(map(is_symbolic, given)) or jnp.issubdtype(jnp.result_type(*given), jnp.integer):
         return original(start, stop, step, **options)
+    require_agreement("jax.numpy.arange")
     start, stop = (0, start) if stop is None else (start, stop)
     step, dtype = (
         1 if step is None else step,
@@ -55,6 +56,7 @@ def bitcast(original: Original, x: Any, *, new_dtype: Any) -> Any:
     old, new = (jax.dtypes.itemsize_bits(dtype) for dtype in (x.dtype, new_dtype))
     if old == new or not any_ours(x.shape):
         return original(x, new_dtype=new_dtype)
+    require_agreement("jax.lax.bitcast_convert_type")
     wide, narrow = (jnp.dtype(f"uint{bits}") for bits in (max(old, new), min(old, new)))
     parts = original(x, new_dtype=wide if old > new else narrow).astype(wide)
     parts = (
@@ -81,28 +83,14 @@ def lower_scan(original: Original, *args: Any, **params: Any) -> Any:
 
 
 def shuffle(original: Original, key: Any, x: Any, axis: int, **options: Any) -> Any:
-    is_wanted = is_ours(x.size) and not any(options.values()) and _shuffles_as_jax_does(original)
-    return _shuffle(key, x, axis) if is_wanted else original(key, x, axis, **options)
-
-
-def _shuffle(key: Any, x: Any, axis: int) -> Any:
+    if not is_ours(x.size) or any(options.values()):
+        return original(key, x, axis, **options)
+    require_agreement("jax.random.permutation")  # JAX does not promise which one a key gives.
     for limit in (1, 1625, 2_642_245):  # Each round of sorting adds 32 bits, up to size ** 3.
         if x.size > limit:
             key, own = jax.random.split(key)
             x = lax.sort_key_val(jax.random.bits(own, x.shape, np.uint32), x, axis)[1]
     return x
-
-
-@functools.cache
-def _shuffles_as_jax_does(original: Original) -> bool:
-    """JAX does not promise which permutation a key gives."""
-
-    def agree() -> jax.Array:
-        key, x = jax.random.key(0), jnp.arange(2000)
-        return jnp.array_equal(original(key, x, 0), _shuffle(key, x, 0))
-
-    with jax.core.eval_context():
-        return bool(jax.jit(agree)())
 
 
 def sizes_as_tuple(original: Original, shape: Any) -> Any:
@@ -116,6 +104,7 @@ def resize_image(original: Original, image: Any, shape: Any, method: Any, *optio
     is_nearest = method in ("nearest", jax.image.ResizeMethod.NEAREST)
     if is_nearest or len(shape) != np.ndim(image) or not any_ours(np.shape(image), shape):
         return original(image, shape, method, *options)
+    require_agreement("jax.image.resize")
     image = original(image, np.shape(image), method, *options)  # This promotes it.
     for axis, new in enumerate(shape):
         old, target = image.shape[axis], (*shape[: axis + 1], *image.shape[axis + 1 :])
@@ -153,6 +142,7 @@ def take(original: Original, array: Any, idx: Any, **options: Any) -> Any:
                 and axis < array.ndim
                 and _strides_possibly_empty_axis(array, axis, part)
             ):
+                require_agreement("a slice with a step")
                 size = array.shape[axis]
                 start, step, count = module_beside(jax.typeof).canonicalize_slice(part, size)
                 padding = [(0, int(other == axis), 0) for other in range(array.ndim)]
@@ -200,6 +190,7 @@ def pad_mirror(original: Original, array: Any, widths: Any, mode: str, reflect_t
 
 
 def _pad_by_index(array: Any, widths: Any, mode: str) -> Any:
+    require_agreement("jax.numpy.pad")
     for axis, (before, after) in enumerate(widths):
         size = array.shape[axis]
         if before == 0 and after == 0:
@@ -231,6 +222,7 @@ def split(original: Original, op: str, array: Any, sections: Any, axis: Any = 0)
     if op == "array_split" and isinstance(sections, int | np.integer) and sections > 0:
         shape, count = np.shape(array), operator.index(sections)
         if any_ours(shape) and is_ours(size := shape[axis]):
+            require_agreement("jax.numpy.array_split")
             return list(lax.split(array, [(size - 1 - i) // count + 1 for i in range(count)], axis))
     return original(op, array, sections, axis=axis)
 
@@ -245,6 +237,7 @@ def squeeze(original: Original, array: Any, axis: Any) -> Any:
 def binary_search(original: Original, table: Any, query: Any, **options: Any) -> Any:
     if not any_ours(table.shape):
         return original(table, query, **options)
+    require_agreement("jax.numpy.searchsorted")
     size = jnp.asarray(table.shape[0], options["dtype"])
     padded = jnp.pad(table, (0, 1))  # An empty table has nothing to read.
 

@@ -2,7 +2,7 @@
 
 Each is made by a function, so that a JAX that has moved one part costs only that hook. Without it
 JAX raises its own error, and the refusal names the function. The same happens if JAX stops calling
-the part, so these need no probe.
+the part. A shim that computes values in its own way is compared with JAX by `agreement.py`.
 """
 
 import builtins

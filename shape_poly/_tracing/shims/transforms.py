@@ -15,6 +15,7 @@ from shape_poly._proof.bounds import interval
 from shape_poly._proof.extremes import largest
 from shape_poly._tracing.dims import Dim, is_ours
 from shape_poly._tracing.patching import Original
+from shape_poly._tracing.shims.agreement import require_agreement
 from shape_poly._tracing.trees import tree_of
 
 MAX_FFT = 2**29  # so that twice the length fits int32
@@ -25,6 +26,7 @@ def fft(original: Original, x: jax.Array, **params: Any) -> jax.Array:
     kind, lengths = params["fft_type"], params["fft_lengths"]
     if not any(map(is_ours, lengths)):
         return original(x, **params)
+    require_agreement("jax.lax.fft")
     is_inverse = kind in (lax.FftType.IFFT, lax.FftType.IRFFT)
     y = x.astype(np.promote_types(x.dtype, np.complex64))
     for axis in range(-len(lengths), -1):
@@ -84,6 +86,7 @@ def associative_scan(
     lengths = [leaf.shape[axis] for leaf in jax.tree.leaves(elems) if hasattr(leaf, "shape")]
     if not (lengths and is_ours(n := lengths[0])):
         return original(fn, elems, reverse, axis)
+    require_agreement("jax.lax.associative_scan")
     index = jnp.arange(n)
 
     def double(values: Any, step: jax.Array) -> tuple[Any, None]:

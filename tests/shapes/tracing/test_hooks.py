@@ -5,11 +5,13 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import shape_poly
 from shape_poly._tracing import hooks
 from shape_poly._tracing.dims import SymbolicDim
+from shape_poly._tracing.shims import agreement, derivatives, replacements, transforms
 from tests.shapes.support import normal
 
 
@@ -105,3 +107,29 @@ except shape_poly.InconclusiveDimensionOperation as error:
 def test_a_function_that_jax_has_moved_costs_that_function_alone():
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_ONE_FUNCTION], text=True)
     assert "searchsorted" in printed
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("name", agreement.CALLS)
+def test_each_shims_own_algorithm_is_compared_with_jax(name, monkeypatch):
+    hooks.install()
+    reached = []
+    for module in (derivatives, replacements, transforms):
+        monkeypatch.setattr(module, "require_agreement", reached.append)
+    assert agreement._agrees.__wrapped__(name)
+    assert set(reached) == {name}
+
+
+def test_a_shim_that_differs_from_jax_costs_that_function_alone(monkeypatch):
+    def pad_or_not(x):
+        try:
+            return jnp.pad(x, 3, "wrap")
+        except RuntimeError:
+            return jnp.pad(x, 3)
+
+    monkeypatch.setattr(replacements, "_repeated_index", lambda positions, *_: 0 * positions)
+    monkeypatch.setattr(agreement, "_agrees", agreement._agrees.__wrapped__)
+    with pytest.raises(RuntimeError, match=r"computes jax\.numpy\.pad otherwise"):
+        shape_poly.export(pad_or_not, "n")(normal(4))
+    exported = shape_poly.export(lambda x: jnp.pad(x, 1), "n")(normal(4))
+    assert exported.call(np.ones(1, np.float32)).tolist() == [0, 1, 0]
