@@ -64,6 +64,7 @@ def pytest_addoption(parser):
     parser.addoption("--lowering", choices=PLATFORMS, default="cpu", help="whose programs to run")
     parser.addoption("--quick", action="store_true", help="no XLA optimisations, no slow tests")
     parser.addoption("--every", type=int, default=1, help="run every Nth case")
+    parser.addoption("--whole", action="store_true")
     parser.addoption("--sample", type=int, default=0, help="which cases a sample takes")
 
 
@@ -82,10 +83,10 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-def sampled(items, every, sample):
+def sampled(items, every, sample, whole):
     """Every nth case. Successive values of `sample` take turns, so n of them cover all cases."""
     for number, item in enumerate(items, sample):
-        mark = None if os.environ.get("JAXDIST_THOROUGH") else item.get_closest_marker("sampled")
+        mark = None if whole or os.environ.get("JAXDIST_THOROUGH") else item.get_closest_marker("sampled")
         if number % (every * (mark.args[0] if mark else 1)) == 0:
             yield item
 
@@ -96,7 +97,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("once")]
     if config.getoption("quick"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    items[:] = list(sampled(items, *map(config.getoption, ("every", "sample"))))
+    items[:] = list(sampled(items, *map(config.getoption, ("every", "sample", "whole"))))
     items.sort(key=group_of)
     for item in items:
         if item.path.parent.name != "manual":

@@ -33,6 +33,7 @@ NOT_EXPORTED = {
     *("bytes", "composite", "stateful draw", "qr with pivots", "reflections", "updates"),
     "reductions of a matrix",
 }
+NOT_MAPPED = {"composite", "ragged dot"}  # `jax.vmap` refuses these, padded or not.
 
 
 def drawn_row(name, round_):
@@ -49,7 +50,7 @@ def test_junk_changes_no_result_and_no_gradient(name, round_):
 
 
 @pytest.mark.sampled(4)
-@pytest.mark.parametrize("name", sorted(ROWS.keys() - {"composite"}))  # JAX cannot map that.
+@pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_MAPPED))
 def test_a_ragged_batch_is_each_example_alone(name):
     """It runs the forms that an accelerator gets too, which never branch on a size."""
     row, fn, capacities, rng = drawn_row(name, 0)
