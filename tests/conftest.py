@@ -5,11 +5,11 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.devices import platform
 from tests.lowerings import PLATFORMS, give_the_cpu_the_lowerings_of
 
 # No lowering of an op touches these files and folders. Single tests are marked `once`.
 ONCE = {
-    "native",
     "shape_poly",
     "shapes",
     "test_import.py",
@@ -19,7 +19,8 @@ ONCE = {
 
 gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
 
-jax.config.update("jax_num_cpu_devices", 8)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share a GPU.
+
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -48,68 +49,41 @@ def lenient():
 
 
 @pytest.fixture
-def optimized(request):
-    """For tests of large inputs, and of rounding that the optimiser could change."""
-    if request.config.getoption("quick"):
-        pytest.skip("needs XLA's optimisations")
-
-
-@pytest.fixture
 def lowering(request):
     """The platform whose programs this process runs."""
-    return request.config.getoption("lowering")
+    return lowering_of(request.config)
+
+
+def lowering_of(config):
+    return config.getoption("lowering") or platform()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--lowering", choices=PLATFORMS, default="cpu", help="whose programs to run")
-    parser.addoption("--quick", action="store_true", help="no XLA optimisations, no slow tests")
-    parser.addoption("--every", type=int, default=1, help="run every Nth case")
-    parser.addoption("--whole", action="store_true")
-    parser.addoption("--sample", type=int, default=0, help="which cases a sample takes")
+    parser.addoption("--lowering", choices=PLATFORMS[1:], help="run its programs on the CPU")
+    parser.addoption("--cpu-devices", type=int, default=8, help="how many devices the CPU is")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "once: left out unless --lowering is cpu")
-    config.addinivalue_line("markers", "slow: left out with --quick")
-    config.addinivalue_line("markers", "sampled(n): every nth case, unless JAXDIST_THOROUGH is set")
-    jax.config.update("jax_disable_most_optimizations", config.getoption("quick"))
-    if config.getoption("lowering") != "cpu":
+    config.addinivalue_line("markers", "once: left out with --lowering")
+    config.addinivalue_line("markers", "cpu: left out unless the CPU runs its own programs")
+    jax.config.update("jax_num_cpu_devices", config.getoption("cpu_devices"))
+    if config.getoption("lowering"):
+        jax.config.update("jax_platforms", "cpu")
         give_the_cpu_the_lowerings_of(config.getoption("lowering"))
+    elif platform() != "cpu":
+        jax.config.update("jax_default_matmul_precision", "highest")  # as the tolerances assume
 
 
 def pytest_ignore_collect(collection_path, config):
-    if config.getoption("lowering") != "cpu" and collection_path.name in ONCE:
+    if config.getoption("lowering") and collection_path.name in ONCE:
         return True
-    return None
+    return (collection_path.name == "native" and lowering_of(config) != "cpu") or None
 
 
-def sampled(items, every, sample, whole):
-    """Every nth case. Successive values of `sample` take turns, so n of them cover all cases."""
-    for number, item in enumerate(items, sample):
-        mark = None if whole or os.environ.get("JAXDIST_THOROUGH") else item.get_closest_marker("sampled")
-        if number % (every * (mark.args[0] if mark else 1)) == 0:
-            yield item
-
-
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("lowering") != "cpu":
+    if config.getoption("lowering"):
         items[:] = [item for item in items if not item.get_closest_marker("once")]
-    if config.getoption("quick"):
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    items[:] = list(sampled(items, *map(config.getoption, ("every", "sample", "whole"))))
-    items.sort(key=group_of)
-    for item in items:
-        if item.path.parent.name != "manual":
-            item.add_marker(pytest.mark.xdist_group(group_of(item)))
-
-
-def group_of(item):
-    """The tests of one op, or of one file, run together and share compiled programs."""
-    op = item.callspec.params.get("op") if hasattr(item, "callspec") else None
-    return getattr(op, "name", f"{item.path.parent.name}.{item.path.stem}")
-
-
-def pytest_runtest_teardown(item, nextitem):
-    if nextitem and group_of(nextitem) != group_of(item):
-        jax.clear_caches()  # kept to the end, the programs would take several gigabytes
+    if lowering_of(config) != "cpu":
+        items[:] = [item for item in items if not item.get_closest_marker("cpu")]
+    return (yield)

@@ -1,6 +1,7 @@
 """Running the program that an op has for a GPU or a TPU on a CPU."""
 
 import jax
+import pytest
 from jax.interpreters import mlir
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -36,6 +37,8 @@ def exported_for(platform, fn, *args):
 
 def jit_on_cpu(exported):
     """Return a function that runs an accelerator's export on the CPU."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("an accelerator runs its own programs")
     # JAX 0.12 lowers a GPU's `cumsum` to a scan. Beyond 16 elements this pass makes of it a `map`
     # with a call inside, on which the CPU's compiler aborts. Without the pass it is a loop.
     options = {"xla_disable_hlo_passes": "associative-scan-rewriter"}

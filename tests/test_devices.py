@@ -12,12 +12,13 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jaxdist
+from tests.devices import make_mesh
 
 each_axis_type = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 
 
 def two_axis_mesh(axis_type):
-    return jax.set_mesh(jax.make_mesh((4, 2), ("batch", "model"), (axis_type,) * 2))
+    return jax.set_mesh(make_mesh((4, 2), ("batch", "model"), (axis_type,) * 2))
 
 
 @each_axis_type

@@ -8,6 +8,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
 from jaxdist._core.lowering import LinearOp, Lowerings, Op
+from tests.devices import make_mesh
 
 
 def adding(number):
@@ -33,11 +34,10 @@ def test_another_platforms_export_runs_its_own_program(platform):
     assert_array_equal(export(X).call(X), 2 * X + MARKS.get(platform, 0))
 
 
-def test_only_one_device_outside_an_export_runs_the_program_for_one_cpu(request):
-    if request.config.getoption("lowering", "cpu") != "cpu":
-        pytest.skip("another platform stands in for the CPU")
+@pytest.mark.cpu
+def test_only_one_device_outside_an_export_runs_the_program_for_one_cpu():
     assert_array_equal(jax.jit(doubled)(X), 2 * X + MARKS["one_cpu"])
-    sharded = jax.device_put(X, jax.NamedSharding(jax.make_mesh((2,), ("b",)), P("b")))
+    sharded = jax.device_put(X, jax.NamedSharding(make_mesh((2,), ("b",)), P("b")))
     assert_array_equal(jax.jit(doubled)(sharded), 2 * X + MARKS["cpu"])
     for platforms in (["cpu"], ["tpu", "cpu", "cuda"]):
         exported = jax.export.export(jax.jit(doubled), platforms=platforms)(X)

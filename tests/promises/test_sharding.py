@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from tests.devices import make_mesh
 from tests.promises.support import (
     assert_close,
     draw_args,
@@ -42,7 +43,7 @@ def run_sharded(op, fn, mesh, args):
 @pytest.mark.parametrize("mode", ["automatic", "explicit", "shard_map"])
 def test_sharded_batch_matches_one_device(op, mode):
     axis_type = AxisType.Auto if mode == "automatic" else AxisType.Explicit
-    mesh = jax.make_mesh((DEVICES,), ("batch",), axis_types=(axis_type,))
+    mesh = make_mesh((DEVICES,), ("batch",), axis_types=(axis_type,))
     args = draw_args(op)
     fn = op.fn
     if mode == "shard_map":

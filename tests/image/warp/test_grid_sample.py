@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from jax.sharding import PartitionSpec
 
 from jaxdist import affine_grid, bilinear_sampler, grid_sample
+from tests.devices import make_mesh
 from tests.image.warp.warp_cases import CASES, PADDING_MODES, RECORDING, Case, assert_agrees
 
 # Compiling a gradient is slow: here each method and each padding is differentiated in two
@@ -226,7 +227,7 @@ def test_image_shared_by_a_vmap_has_one_gradient():
 
 
 def test_image_shared_by_shards_sums_their_gradients():
-    mesh = jax.make_mesh((8,), ("points",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = make_mesh((8,), ("points",), axis_types=(jax.sharding.AxisType.Auto,))
     sharded = jax.shard_map(
         lambda *args: jax.lax.psum(total(*args), "points"),
         mesh=mesh,
@@ -305,7 +306,7 @@ def test_image_gradient_of_many_points_counts_each_once(batch, count):
 def test_gradient_exported_for_one_device_keeps_a_sharded_batch():
     args = np.ones((8, 40_000, 4), np.float32), np.ones((8, 9, 1), np.float32)
     exported = jax.export.export(jax.jit(jax.grad(total)))(*args)
-    mesh = jax.make_mesh((8,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = make_mesh((8,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
     sharded = jax.device_put(args, jax.NamedSharding(mesh, PartitionSpec("batch")))
     assert "all-gather" not in jax.jit(exported.call).lower(*sharded).compile().as_text()
 

@@ -14,6 +14,7 @@ from jax import lax
 import shape_poly
 from shape_poly._bucketing import padding
 from shape_poly._bucketing.buckets import bucket_for
+from tests.devices import devices, make_mesh
 from tests.shapes.masking.support import as_numpy
 from tests.shapes.support import assert_close, compilations, normal
 
@@ -323,7 +324,7 @@ def test_sizes_outside_the_constraints_fall_back():
 @pytest.mark.parametrize("on_host", [True, False], ids=["CPU", "as on an accelerator"])
 def test_a_sharded_axis_stays_sharded(kind, on_host, monkeypatch):
     monkeypatch.setattr(padding, "is_on_host", lambda array: on_host)
-    mesh = jax.make_mesh((3,), ("data",), (getattr(jax.sharding.AxisType, kind),))
+    mesh = make_mesh((3,), ("data",), (getattr(jax.sharding.AxisType, kind),))
 
     def fn(w, x):
         return jax.grad(lambda w: jnp.tanh(x[:, ::-1] @ w).mean())(w), x - x.mean(0)
@@ -339,7 +340,7 @@ def test_a_sharded_axis_stays_sharded(kind, on_host, monkeypatch):
 
 
 def test_results_stay_on_their_arguments_device():
-    device = jax.devices()[3]
+    device = devices(4)[3]
     result = shape_poly.jit(centre, "t")(jax.device_put(normal(5), device))[0]
     assert (result.devices(), result.committed) == ({device}, True)
     assert not shape_poly.jit(centre, "t")(normal(5))[0].committed

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 
 from shape_poly import InconclusiveDimensionOperation, masked
 from shape_poly._masking.interpreter import equations
+from tests.devices import make_mesh
 from tests.lowerings import exported_for
 from tests.shapes.masking.support import assert_in_corner
 from tests.shapes.support import assert_close, compilations, normal
@@ -68,7 +69,7 @@ def mapped_twice(params, xs):
 
 
 def sharded(params, xs):
-    mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Auto,))
+    mesh = make_mesh((2,), ("data",), (jax.sharding.AxisType.Auto,))
 
     @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("data"), jax.P("data")), out_specs=jax.P())
     def total(params, xs, lengths):

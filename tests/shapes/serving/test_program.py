@@ -13,6 +13,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from shape_poly import Program, export_program
 from shape_poly._serving import executables
+from tests.devices import make_mesh
 from tests.shapes.support import assert_close, compilations, normal
 
 WEIGHTS = normal(3, 2)
@@ -161,7 +162,7 @@ def test_a_gradient_needs_its_order():
 
 
 def test_a_sharded_batch_stays_sharded():
-    mesh = jax.make_mesh((2,), ("batch",), (AxisType.Auto,))
+    mesh = make_mesh((2,), ("batch",), (AxisType.Auto,))
     x = jax.device_put(normal(4, 3), NamedSharding(mesh, PartitionSpec("batch")))
     program = export_program(lambda x: x @ WEIGHTS, "b, 3")(normal(1, 3))
     program(normal(4, 3))

@@ -23,6 +23,7 @@ import shape_poly
 from shape_poly import export_program, load, load_all, save_all
 from shape_poly._serving import arguments, executables
 from shape_poly._serving.program import parts_of
+from tests.devices import devices, make_mesh
 from tests.shapes.support import assert_close, compilations, normal
 
 pytestmark = pytest.mark.usefixtures("lenient")
@@ -206,12 +207,12 @@ def test_donation(served, is_jitted):
 
 def test_a_call_runs_where_jit_would(served):
     weights = jnp.asarray(WEIGHTS)
-    jitted, devices = jax.jit(lambda x: x @ weights), jax.devices()
+    jitted, four = jax.jit(lambda x: x @ weights), devices(4)
     program = served(export_program(lambda x: x @ weights, "b, 3")(normal(1, 3)))
-    meshes = [jax.make_mesh((2,), ("b",), (kind,)) for kind in list(jax.sharding.AxisType)[:2]]
-    places = [None, devices[0], devices[2], *(jax.NamedSharding(m, jax.P("b")) for m in meshes)]
+    meshes = [make_mesh((2,), ("b",), (kind,)) for kind in list(jax.sharding.AxisType)[:2]]
+    places = [None, four[0], four[2], *(jax.NamedSharding(m, jax.P("b")) for m in meshes)]
     for run in (program, program.padded(b=[8])):
-        for default in (devices[1], None, devices[3]):
+        for default in (four[1], None, four[3]):
             for place in places:
                 x = normal(4, 3) if place is None else jax.device_put(normal(4, 3), place)
                 with jax.default_device(default):
