@@ -21,6 +21,7 @@ class Arg:
     spec: str
     draw: Callable = normal  # (generator, shape) -> NumPy array
     differentiable: bool = True  # integer arrays never are
+    shows_bad_rows: bool = True  # False where a bad row reads none of it, so adds no gradient
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Op:
     bad_calls: Sequence[tuple[Callable[[], object], str]] = ()
     # Each writes a bad value into row 1 of the NumPy arguments, in place.
     bad_values: Sequence[Callable] = ()
+    # False where an eager call marks a bad row as a traced one does, instead of raising.
+    raises_eagerly: bool = True
     # Gives some elements a weight of zero and puts NaN, inf or a logit of -inf there, in place.
     mask: Callable | None = None
     # False where the derivative is a surrogate, so that finite differences do not apply.

@@ -26,6 +26,14 @@ def sample_inside_a_nan_fill(image, grid, fill):
     grid[...], fill[...] = grid / 2, np.nan
 
 
+def spoil_x(value):
+    return lambda image, grid, *_: grid[1, ..., 0].fill(value)
+
+
+def pixels(spec):
+    return Arg(spec, shows_bad_rows=False)
+
+
 def homographies(rng, shape):
     return np.float32(np.eye(3) + rng.uniform(0, 0.2, shape))
 
@@ -34,7 +42,9 @@ ROWS = [
     Op(
         "grid_sample",
         jaxdist.grid_sample,
-        [Arg("b, h, w, c"), Arg("b, m, n, 2", uniform(-1.3, 1.3))],
+        [pixels("b, h, w, c"), Arg("b, m, n, 2", uniform(-1.3, 1.3))],
+        bad_values=[spoil_x(np.nan)],
+        raises_eagerly=False,
         may_be_empty=("b", "h", "c", "m"),
         bad_calls=[
             (lambda: jaxdist.grid_sample(IMAGE, GRID, "cubik"), "Did you mean 'cubic'"),
@@ -58,13 +68,17 @@ ROWS = [
         lambda image, grid: jaxdist.grid_sample(
             image, grid, "cubic", padding_mode="reflection", units="pixels"
         ),
-        [Arg("b, w, c"), Arg("b, n, 1", uniform(-9, 9))],
+        [pixels("b, w, c"), Arg("b, n, 1", uniform(-9, 9))],
+        bad_values=[spoil_x(np.nan), spoil_x(np.inf)],
+        raises_eagerly=False,
         mask=sample_on_a_pixel_among_infinities,
     ),
     Op(
         "grid_sample/nearest",
         partial(jaxdist.grid_sample, method="nearest", padding_mode="wrap", channel_axis=None),
-        [Arg("b, d, h, w"), Arg("b, n, 3", uniform(-1.3, 1.3))],
+        [pixels("b, d, h, w"), Arg("b, n, 3", uniform(-1.3, 1.3))],
+        bad_values=[spoil_x(np.nan), spoil_x(-np.inf)],
+        raises_eagerly=False,
     ),
     Op(
         "grid_sample/filled",
@@ -76,7 +90,9 @@ ROWS = [
     Op(
         "bilinear_sampler",
         jaxdist.bilinear_sampler,
-        [Arg("b, h, w, 3"), *[Arg("b, m, n", uniform(-1.3, 1.3))] * 2],
+        [pixels("b, h, w, 3"), *[Arg("b, m, n", uniform(-1.3, 1.3))] * 2],
+        bad_values=[lambda image, x, y: y[1].fill(np.nan)],
+        raises_eagerly=False,
         bad_calls=[
             (lambda: jaxdist.bilinear_sampler(IMAGE[0], GRID[..., 0], GRID[..., 1]), "B, H, W, C"),
             (lambda: jaxdist.bilinear_sampler(IMAGE, GRID[..., 0], GRID[:, 1:, :, 1]), "shapes"),

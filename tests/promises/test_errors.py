@@ -47,8 +47,11 @@ def test_bad_value_raises_eagerly_and_marks_only_its_row_when_traced(op):
     for spoil in op.bad_values:
         args = draw_args(op)
         spoil(*args)
-        with pytest.raises(ValueError, match=public_name(op)):
-            op.fn(*args)
+        if op.raises_eagerly:
+            with pytest.raises(ValueError, match=public_name(op)):
+                op.fn(*args)
+        else:
+            assert np.isnan(op.fn(*args)[1]).all()
         result = np.asarray(traced(*args)[0])
         assert np.all(np.isnan(result[1]) if is_float(result) else result[1] == -1)
         assert_close(np.delete(result, 1, axis=0), np.delete(clean, 1, axis=0))
@@ -73,7 +76,9 @@ def test_a_bad_row_shows_in_the_gradient_only_if_it_is_used(op):
         spoil(*args)
         assert_close(gradients(args, unused), clean)
         for position, got, wanted in zip(positions, gradients(args, used), clean, strict=True):
-            if is_batched(op.args[position]):
+            if not op.args[position].shows_bad_rows:
+                assert_close(got, wanted)
+            elif is_batched(op.args[position]):
                 assert np.isnan(got[1]).any()
                 assert_close(np.delete(got, 1, axis=0), np.delete(wanted, 1, axis=0))
             else:

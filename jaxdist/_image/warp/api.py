@@ -56,6 +56,7 @@ def grid_sample(
 
     It is differentiable in the image, the grid and the fill. A pixel of weight zero has no effect,
     even if it is NaN. A NaN coordinate gives NaN, as does an infinite one, reflected or wrapped.
+    That point's gradient is NaN too, unless its sample goes unused.
 
     Args:
         image: `(*batch, *spatial, C)`, with `d` = 1, 2 or 3 spatial axes.

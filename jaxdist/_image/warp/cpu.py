@@ -33,6 +33,8 @@ def sample(
 def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
+    if how.method == "nearest":
+        return default.points_gradient(cotangent, image, points, how=how)
     # Else XLA would share the gathers with the forward pass, and store them all.
     image, points = lax.optimization_barrier((image, points))
     blocks = Blocks(points, image.shape[:-1], how)
@@ -45,7 +47,8 @@ def points_gradient(
         products = [pixel * masked for pixel in map(_finite_unless_weighted, pixels, used)]
         by_coordinate = zip(*map(slopes, taps), strict=True)
         terms = [_dot((slope[:, None] for slope in axis), products) for axis in by_coordinate]
-        columns = [column[:, None] for column in _channel_sums(terms)]
+        marks = jnp.where(cotangent == 0, 0, blocks.nan_or_zero)  # of the NaN points that are used
+        columns = [column[:, None] for column in _channel_sums([term + marks for term in terms])]
         # Not a concatenation, for which XLA would first store each column.
         return lax.select_n(*jnp.broadcast_arrays(jnp.arange(len(columns))[None], *columns))
 

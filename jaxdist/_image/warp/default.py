@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdist._core.bad_rows import with_marked_gradient
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.masking import finite_unless_weighted, masked_product, with_exact_values
-from jaxdist._image.warp.taps import Sampling, lengths_of, taps
+from jaxdist._image.warp.taps import Sampling, has_position, lengths_of, taps
 from shape_poly import Dim
 
 
@@ -54,10 +55,11 @@ def points_jvp(move: jax.Array, image: jax.Array, points: jax.Array, *, how: Sam
 def points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
-    """Return the transpose of `points_jvp`."""
+    """Return the transpose of `points_jvp`: NaN for a NaN point, unless its cotangent is zero."""
     # Else XLA would share the gather with the forward pass, and store every tap's pixels.
     image, points = lax.optimization_barrier((image, points))
-    weight = abs(_footprint(points, image.shape[:-1], how)[1]).sum(0)[:, None]
+    _, weights, nan_or_zero = _footprint(points, image.shape[:-1], how)
+    weight = abs(weights).sum(0)[:, None] + nan_or_zero  # a NaN point does not hide its cotangent
     _, pullback = jax.vjp(partial(_of_points, image, how), points)
     return pullback(finite_unless_weighted(cotangent, weight))[0]
 
@@ -87,7 +89,8 @@ def with_whole_pixels_copied(
 
 
 def _of_points(image: jax.Array, how: Sampling, points: jax.Array) -> jax.Array:
-    return sample(image, points, spatial=image.shape[:-1], how=how, dtype=points.dtype)
+    samples = sample(image, points, spatial=image.shape[:-1], how=how, dtype=points.dtype)
+    return with_marked_gradient(samples, has_position(points, how), points)
 
 
 @partial(jax.jit, static_argnums=(1, 2))

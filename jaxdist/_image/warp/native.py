@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdist import _native
 from jaxdist._core.lowering import Native
+from jaxdist._core.second_pass import add_if
 from jaxdist._image.warp.default import with_whole_pixels_copied
-from jaxdist._image.warp.taps import Location, Sampling, lengths_of, locate
+from jaxdist._image.warp.taps import Location, Sampling, has_position, lengths_of, locate
 
 PADDINGS = ("zeros", "border", "reflection")  # in the order of the kernels' `Padding`
 LONGEST_AXIS = 2**23  # a float32 must hold twice that exactly
@@ -61,6 +63,19 @@ def _splat(
 
 
 def _points_gradient(
+    cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
+) -> jax.Array:
+    """The kernels give a NaN point no gradient. Marking it takes a pass that is seldom needed."""
+
+    def marks(cotangent: jax.Array, points: jax.Array) -> jax.Array:
+        is_used = (cotangent != 0).any(1, keepdims=True)
+        return jnp.where(is_used & ~has_position(points, how), np.nan, jnp.zeros_like(points))
+
+    gradient = _unmarked_gradient(cotangent, image, points, how=how)
+    return add_if(~jnp.isfinite(points.sum()), gradient, marks, cotangent, points)
+
+
+def _unmarked_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
     if how.method == "linear":

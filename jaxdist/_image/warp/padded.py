@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._core.padding import buffer_lengths, each_example, example_rank, last_axes, true_length
-from jaxdist._image.warp.taps import FAR, WIDTHS, Sampling, locate, padded
+from jaxdist._image.warp.taps import FAR, WIDTHS, Sampling, has_position, locate, padded
 from shape_poly import Dim
 from shape_poly._masking.buffers import take
 from shape_poly._masking.interpreter import Step
@@ -116,7 +116,8 @@ def points_gradient(
     def run(cotangent: jax.Array, image: jax.Array, points: jax.Array) -> jax.Array:
         positions, slopes = jax.jvp(canvas.positions, [points], [jnp.ones_like(points)])
         found = step.bind(cotangent, canvas.paint(image), positions, how=canvas.how, vmaps=())
-        return jnp.where(slopes == 0, 0, slopes * found)
+        chained = jnp.where(slopes == 0, 0, slopes * found)
+        return jnp.where(has_position(points, how), chained, found)  # which marks a NaN point
 
     return each_example(step, run)(cotangent.array, canvas.cleared(image), _tame(points))
 

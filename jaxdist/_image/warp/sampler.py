@@ -94,7 +94,7 @@ def _sample_jvp(how: Sampling, dtype: np.dtype, primals: Sequence, tangents: Seq
     result, terms = sample(image, points, how, dtype), []
     if not isinstance(image_dot, SymbolicZero):
         terms.append(sample(image_dot.astype(dtype), points, how, dtype))
-    if not isinstance(points_dot, SymbolicZero) and how.method != "nearest":
+    if not isinstance(points_dot, SymbolicZero) and is_floating(dtype):
         terms.append(_linear_in_points(points_dot, image, points, how=how).astype(dtype))
     return result, reduce(jnp.add, terms) if terms else zero_from_primal(result, True)
 

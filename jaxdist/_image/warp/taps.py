@@ -1,6 +1,7 @@
 """From a coordinate to its taps: the pixels that it reads along one axis, and their weights."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -21,6 +22,10 @@ class Sampling(NamedTuple):
     padding_mode: str
     align_corners: bool
     units: str  # or "located": pixels that were worked out, so whole ones need not be copied
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.padding_mode in ("reflection", "wrap")
 
 
 class Location(NamedTuple):
@@ -66,6 +71,13 @@ def taps(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Taps:
     )
 
 
+def has_position(points: jax.Array, how: Sampling) -> jax.Array:
+    """Return `(..., 1)`: whether a point stands for a place in the padded image."""
+    is_good = jnp.isfinite(points) if how.is_periodic else ~jnp.isnan(points)
+    # Column by column, so that this fuses into its consumer and a GPU launches no reduction for it.
+    return reduce(jnp.logical_and, jnp.split(is_good, int(points.shape[-1]), -1))
+
+
 def nan_or_zero(x: jax.Array) -> jax.Array:
     return jnp.where(jnp.isnan(x), jax.lax.stop_gradient(x), 0)
 
@@ -97,7 +109,7 @@ def padded(pixels: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
 
 def _position(coordinate: jax.Array, n: jax.Array, how: Sampling) -> jax.Array:
     """Return the coordinate in pixels, within two periods of 0 if the padding is periodic."""
-    periodic, n = how.padding_mode in ("reflection", "wrap"), n.astype(coordinate.dtype)
+    periodic, n = how.is_periodic, n.astype(coordinate.dtype)
     position = coordinate if periodic else finite_unfused(coordinate)
     if how.units == "normalized":
         if periodic:  # exact, whereas scaling a huge coordinate would round or overflow

@@ -139,7 +139,26 @@ def test_gradients_stay_clear_of_pixels_without_weight():
     in_image, in_grid = jax.jit(pullback)(cotangent)
     assert in_image[:, 0].tolist() == [1, 1, 0, np.inf]
     assert np.isfinite(in_grid[1])
-    assert in_grid[np.array([0, 3, 4, 5]), 0].tolist() == [1, 0, 0, 0]
+    np.testing.assert_array_equal(in_grid[np.array([0, 3, 4, 5]), 0], [1, np.nan, 0, 0])
+
+
+@pytest.mark.parametrize("exported", [False, True], ids=["jit", "exported"])
+@pytest.mark.parametrize("fill_value", [0, 7])
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+def test_a_nan_point_shows_in_the_grids_gradient_only_if_it_is_used(method, fill_value, exported):
+    image = np.arange(24, dtype=np.float32).reshape(3, 4, 2)
+    grid = np.float32([[np.nan, 1], [1, np.nan], [np.inf, 1], [1.25, 0.5]])
+    cotangent = np.float32([[1, -1], [0, 0], [1, 1], [1, 1]])
+
+    def sample(grid):
+        return grid_sample(image, grid, method, units="pixels", fill_value=fill_value)
+
+    gradient = jax.jit(lambda grid: jax.vjp(sample, grid)[1](cotangent)[0])
+    slopes = (jax.export.export(gradient)(grid).call if exported else gradient)(grid)
+    np.testing.assert_array_equal(slopes[:3], [[np.nan, np.nan], [0, 0], [0, 0]])
+    assert np.isfinite(slopes[3]).all()
+    _, change = jax.jit(lambda grid: jax.jvp(sample, [grid], [abs(cotangent)]))(grid)
+    assert np.isnan(change).all(1).tolist() == [True, False, False, False]
 
 
 def test_mixed_second_derivative_on_a_whole_pixel():

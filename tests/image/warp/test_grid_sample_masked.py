@@ -24,7 +24,9 @@ def assert_samples(sample, image, grid, cotangent):
         run, "h, w, _", "m, n, 2", "m, n, _", constraints=[f"{name} >= 1" for name in sizes]
     )
     buffers = [poisoned(rng, x, (x.shape[0] + 4, x.shape[1] + 3, x.shape[2])) for x in args]
-    assert_in_corner(masked(*buffers, **sizes), jax.jit(run)(*args), 2e-5)
+    results = masked(*buffers, **sizes)
+    assert_in_corner(results, jax.jit(run)(*args), 2e-5)
+    return results
 
 
 def draw(*shapes):
@@ -47,7 +49,9 @@ def test_whole_pixels_and_points_that_are_not_finite(padding_mode):
     grid = np.float32(np.stack(np.meshgrid(np.arange(-2, 6), np.arange(-2, 7)), -1))
     grid[0, :3, 0] = np.nan, np.inf, -np.inf
     sample = partial(grid_sample, padding_mode=padding_mode, units="pixels")
-    assert_samples(sample, image, grid, cotangent)
+    grid[1, 0, 1], cotangent[1, 0] = np.nan, 0
+    *_, in_grid = assert_samples(sample, image, grid, cotangent)
+    assert np.argwhere(np.isnan(in_grid)).tolist() == [[0, 0, 0], [0, 0, 1]]
 
 
 def test_a_point_between_the_image_and_the_end_of_its_buffer_hides_its_cotangent():
