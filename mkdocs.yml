@@ -8,13 +8,11 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 nav:
-  - index.md
-  - training.md
-  - Symbolic sizes: [sizes.md, export.md, serving.md]
-  - Images: [resize.md, warping.md, normalization.md]
-  - Numbers: [probability.md, arithmetic.md]
-  - In practice: [porting.md, errors.md, devices.md, performance.md]
-  - Reference: [reference/jaxdist.md, reference/shape_poly.md]
+  - Overview: index.md
+  - Sizes that change: [training.md, export.md, serving.md, sizes.md]
+  - Ops: [resize.md, warping.md, normalization.md, probability.md, arithmetic.md, errors.md, porting.md]
+  - Hardware: [devices.md, performance.md]
+  - Reference: [reference/shape_poly.md, reference/jaxdist.md]
   - architecture.md
 
 validation:
