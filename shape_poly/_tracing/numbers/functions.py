@@ -165,6 +165,12 @@ def _convert(kind: type, value: Any) -> Any:
     return as_kind(value, kind) if is_symbolic(value) else NotImplemented
 
 
+def _note_test_for_symbolic(size: Any) -> Any:
+    if is_ours(size) and size.scope.is_tracing and frames.is_users(frames.consumer()):
+        size.scope.note_unfollowed("It asks whether a size is symbolic")
+    return NotImplemented
+
+
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "around", "rint")
 _LOG = _or_else(math.log, functools.partial(_math_function, "log"))
 _MAXIMUM = functools.partial(_extremum, jax.core.max_dim, max)
@@ -196,6 +202,7 @@ _REDUCTIONS: dict[str, Function] = {
 _SYMBOLIC: dict[Any, dict[str, Any]] = {
     builtins: {kind.__name__: functools.partial(_convert, kind) for kind in (int, float)},
     operator: {"index": _index},
+    jax.export: {"is_symbolic_dim": _note_test_for_symbolic},
     math: {
         **{name: functools.partial(_math_function, name) for name in MATH_FUNCTIONS},
         "pow": lambda a, b: (a * 1.0) ** b,

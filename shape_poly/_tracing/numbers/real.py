@@ -383,9 +383,16 @@ def _with_an_array(scope: ExportScope, name: str, left: Any, right: Any) -> Any:
             return function(*(0.0 if is_symbolic(side) else side for side in (left, right)))
     elif not isinstance(other, jax.Array | np.ndarray | np.generic | complex):
         return NotImplemented
+    if is_wide and name not in COMPARISONS and _goes_on_in_32_bits(scope):
+        scope.note_unfollowed("It computes in 32 bits where NumPy would use 64")
     if is_wide and (name in COMPARISONS or name in ("add", "sub", "mul", "truediv")):
         return _as_numpy_would(scope, name, left, right)
     return function(*(jnp.asarray(s) if is_symbolic(s) else s for s in (left, right)))
+
+
+def _goes_on_in_32_bits(scope: ExportScope) -> bool:
+    is_narrow = not jax.config.read("jax_enable_x64")
+    return is_narrow and scope.is_tracing and frames.is_users(frames.consumer())
 
 
 def _as_numpy_would(scope: ExportScope, name: str, left: Any, right: Any) -> jax.Array:

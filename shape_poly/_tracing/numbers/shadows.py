@@ -40,7 +40,7 @@ class _Builtin(str):
 
 
 class _Module(types.ModuleType):
-    """The class of `math`, `operator` and `numpy` while some thread traces."""
+    """The class of `math`, `numpy` and the like while some thread traces."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in _NAMES and (replacement := REPLACEMENTS[self].get(name)):

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from jax.export import is_symbolic_dim
 
 from shape_poly import InconclusiveDimensionOperation, export, export_program
 from tests.shapes.support import assert_close, normal
@@ -80,3 +81,35 @@ def test_a_step_under_nnx_jit_is_refused_and_inference_is_not():
         export_program(step, None, "b, 2")(model, normal(3, 2))
     program = export_program(nnx.jit(lambda model, x: model(x)), None, "b, 2")(model, normal(3, 2))
     assert_close(program(model, normal(5, 2)), model(normal(5, 2)))
+
+
+def doubles_if_symbolic(x):
+    return 2 * x if jax.export.is_symbolic_dim(x.shape[0]) else x
+
+
+def doubles_if_symbolic_by_an_imported_name(x):
+    return 2 * x if is_symbolic_dim(x.shape[0]) else x
+
+
+def needs_64_bits(x):
+    return x.sum() * (np.arange(40.0) / x.shape[0] * 1e7 % 1)
+
+
+@pytest.mark.parametrize(
+    ("fn", "complaint"),
+    [
+        (doubles_if_symbolic, "whether a size is symbolic"),
+        (doubles_if_symbolic_by_an_imported_name, "whether a size is symbolic"),
+        (needs_64_bits, "where NumPy would use 64"),
+    ],
+)
+def test_a_path_with_other_values_is_refused(fn, complaint):
+    with pytest.raises(InconclusiveDimensionOperation, match=complaint):
+        export_program(fn, "n")(normal(7))
+
+
+def test_a_path_for_symbolic_sizes_with_the_same_values_is_taken():
+    def total(x):
+        return x.sum() if is_symbolic_dim(x.shape[0]) else sum(x[i] for i in range(len(x)))
+
+    assert_close(export(total, "n")(normal(3)).call(normal(50)), normal(50).sum())

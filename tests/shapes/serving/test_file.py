@@ -75,11 +75,13 @@ def test_it_comes_back_whole(program, path):
     assert sorted(safetensors.numpy.load_file(path)) == [*cases, "weight.0"]
 
 
+@pytest.mark.cpu
 def test_a_file_of_version_1_opens():
     """Written once from `model`, by JAX 0.10.2. Never write it again."""
     assert_is_the_model(load(STORED / "version_1.safetensors"))
 
 
+@pytest.mark.cpu
 def test_a_file_of_version_1_is_not_padded_and_says_so_once(tmp_path):
     padded = load(STORED / "version_1.safetensors").padded(b=(8,))
     padded.save(tmp_path / "again")
@@ -89,12 +91,14 @@ def test_a_file_of_version_1_is_not_padded_and_says_so_once(tmp_path):
         assert len(caught) == 1
 
 
+@pytest.mark.cpu
 def test_a_file_of_version_2_opens_and_pads():
     """Written once from `model`, by JAX 0.10.2. Never write it again."""
     assert_is_the_model(load(STORED / "version_2.safetensors"))
     assert_is_the_model(load(STORED / "version_2.safetensors").padded(b=(8,)))
 
 
+@pytest.mark.cpu
 def test_what_release_0_1_0_stored_opens():
     verdict = pickle.loads((STORED / "verdict_0.1.0.pickle").read_bytes())
     assert verdict == shape_poly.Verdict("sometimes", {"h": 1})

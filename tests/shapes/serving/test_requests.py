@@ -175,6 +175,7 @@ def test_a_jitted_function_keeps_its_static_keywords():
     assert_close(program(x=normal(4, 2), y=2.0), normal(4, 2).sum(0) + 2)
 
 
+@pytest.mark.cpu
 def test_a_file_of_version_1_takes_names_too():
     assert load(STORED / "version_1.safetensors")(batch={"x": normal(1, 3)})["y"].shape == (1, 2)
 
@@ -293,6 +294,7 @@ def test_several_programs_share_one_file_and_their_weights(tmp_path):
     assert [*load_all(STORED / "version_1.safetensors")] == ["model"]
 
 
+@pytest.mark.cpu
 def test_a_file_of_several_programs_opens():
     """Written once from `entry_points`, by JAX 0.10.2. Never write it again."""
     assert_are_the_entry_points(load_all(STORED / "version_2_several.safetensors"))
