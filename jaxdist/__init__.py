@@ -13,13 +13,9 @@ from jaxdist._image.normalization.api import (
 from jaxdist._image.resize.api import resize, resized_crop
 from jaxdist._image.roi.api import roi_align
 from jaxdist._image.warp.api import affine_grid, bilinear_sampler, grid_sample
+from jaxdist._probability.building_blocks import constraint_check, sum_right_most
 from jaxdist._probability.categorical import Categorical
-from jaxdist._probability.conversions import (
-    constraint_check,
-    logit2prob,
-    prob2logit,
-    sum_right_most,
-)
+from jaxdist._probability.conversions import logit2prob, prob2logit
 from jaxdist._probability.likelihood.api import multinomial_log_prob
 from jaxdist._probability.loss.api import linear_cross_entropy
 from jaxdist._probability.sampling.api import multinomial

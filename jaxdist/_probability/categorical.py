@@ -24,7 +24,8 @@ from jaxdist._core.checks import (
 )
 from jaxdist._probability import divergences, summaries
 from jaxdist._probability.likelihood import pointwise
-from jaxdist._probability.rows.normalized import Rows, as_rows, require_good_values
+from jaxdist._probability.rows.checks import as_rows, require_good_values
+from jaxdist._probability.rows.normalized import Rows
 from jaxdist._probability.sampling.api import sample
 from jaxdist._probability.sampling.relaxation import relaxed_sample
 from jaxdist._probability.tempering import temper
@@ -36,7 +37,7 @@ Init = TypeVar("Init", bound=Callable[..., None])
 
 
 class Form(NamedTuple):
-    """The static fields of a `Categorical`."""
+    """The static fields of a `Categorical`. A pickled tree definition names this class."""
 
     from_logits: bool
     validate: bool = True

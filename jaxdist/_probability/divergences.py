@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._core.dtypes import promoted_dtype, working_dtype
-from jaxdist._probability.rows.normalized import Normalized, rowwise
+from jaxdist._probability.rows.normalized import Normalized
+from jaxdist._probability.rows.primitives import row_sum
+from jaxdist._probability.rows.rowwise import rowwise
 from jaxdist._probability.rows.weights import nan_unless
-from jaxdist._probability.sampling.primitives import row_sum
 
 SERIES_RADIUS = 0.25  # a term of the KL divergence is a Taylor series for |log(q / p)| below this
 

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdist._probability.rows.indexing import positions
-from jaxdist._probability.rows.normalized import Normalized, rowwise
+from jaxdist._probability.rows.normalized import Normalized
+from jaxdist._probability.rows.rowwise import rowwise
 
 
 @rowwise(per_class=True)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._probability.rows.indexing import positions
-from jaxdist._probability.rows.normalized import Normalized, rowwise
+from jaxdist._probability.rows.normalized import Normalized
+from jaxdist._probability.rows.rowwise import rowwise
 from jaxdist._probability.rows.weights import log_weights, nan_unless
 
 

@@ -1,33 +1,24 @@
 """The default lowerings, which read like the definitions."""
 
-import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._probability.rows.bits import rank_of
 from jaxdist._probability.rows.indexing import (
     count_halvings,
     count_to,
     each_row,
+    is_class,
     nearest_class,
     positions,
     size_as_index,
     take_classes,
 )
-from jaxdist._probability.truncation import cuts
+from jaxdist._probability.rows.weights import log_weights
 from shape_poly import Dim
-
-
-def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool) -> jax.Array:
-    ranks, values = (jnp.flip(x, -1) for x in lax.sort((rank_of(values), values)))
-    reached = jnp.cumsum(values, -1) if by_mass else positions(values) + 1
-    return jnp.where(reached >= wanted, ranks, 0).max(-1, keepdims=True)
-
-
-keep = functools.partial(cuts.keep, _threshold)
 
 
 def pick(rows: jax.Array, index: jax.Array, *, shape: tuple[Dim, ...]) -> jax.Array:
@@ -42,6 +33,20 @@ def place(values: jax.Array, index: jax.Array, *, shape: tuple[Dim, ...]) -> jax
         return jnp.where(is_picked, values, 0)
     like = jnp.zeros_like(values, shape=shape)
     return jax.linear_transpose(lambda rows: take_classes(rows, index), like)(values)[0]
+
+
+def log_prob_of_logits(
+    pick_classes: Callable[[jax.Array, jax.Array], jax.Array],
+    logits: jax.Array,
+    index: jax.Array,
+    peak: jax.Array,
+    log_total: jax.Array,
+    *,
+    shape: tuple[Dim, ...],
+) -> jax.Array:
+    """`pick_classes` is `primitives.pick`, whose transpose is written by hand."""
+    found = log_weights(pick_classes(logits, index), peak, True) - log_total
+    return jnp.where(is_class(index, shape[-1]), found, -jnp.inf - lax.stop_gradient(log_total))
 
 
 def first_occurrences(index: jax.Array, *, size: Dim) -> jax.Array:

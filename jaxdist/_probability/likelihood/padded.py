@@ -1,6 +1,5 @@
-"""The masking rules of `Categorical`. Rows are independent, so junk rows just run along."""
+"""The masking rules of looking up classes, and of the sums along a sequence of draws."""
 
-import math
 from typing import Any
 
 import jax
@@ -13,15 +12,7 @@ from shape_poly._masking.padded import Padded
 from shape_poly._masking.sizes import varies
 
 
-def keep(step: Step, values: Padded, wanted: Padded, *, by_mass: bool, **_: Any) -> Any:
-    return step.bind(values.filled(0 if by_mass else -math.inf, last_axes(values, 1)), wanted.array)
-
-
-def truncate_logits(step: Step, logits: Padded, *settings: Padded, **_: Any) -> Any:
-    return step.bind(logits.filled(-math.inf, last_axes(logits, 1)), *(x.array for x in settings))
-
-
-def log_prob(step: Step, logits: Padded, *others: Padded, shape: tuple[Dim, ...]) -> Any:
+def log_prob_of_logits(step: Step, logits: Padded, *others: Padded, shape: tuple[Dim, ...]) -> Any:
     if varies(logits.shape[-1]):  # only the plain lookup knows which indices are classes
         return None
     return on_buffers(step, logits, *others, shape=buffer_lengths(step, shape))

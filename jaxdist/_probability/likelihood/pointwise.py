@@ -9,8 +9,7 @@ from jax import lax
 import shape_poly
 from jaxdist._core.bad_rows import with_marked_gradient
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._probability.likelihood import native, padded, primitives
+from jaxdist._probability.likelihood import primitives
 from jaxdist._probability.rows.bits import rank_of
 from jaxdist._probability.rows.indexing import (
     LARGEST_INDEX,
@@ -19,10 +18,10 @@ from jaxdist._probability.rows.indexing import (
     positions,
     size_as_index,
 )
-from jaxdist._probability.rows.normalized import Normalized, rowwise
+from jaxdist._probability.rows.normalized import Normalized
+from jaxdist._probability.rows.rowwise import rowwise
 from jaxdist._probability.rows.search import bisect
-from jaxdist._probability.rows.weights import is_possible, log_weights, nan_unless
-from shape_poly import Dim
+from jaxdist._probability.rows.weights import is_possible, nan_unless
 
 
 @rowwise(marks=False)  # its gradient then needs no lookup
@@ -38,7 +37,9 @@ def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = No
         # backward pass a slow step for each value.
         logits, log_total = _constant_unless(rows.good, rows.entries), jnp.log(rows.total)
         log_total += nan_unless(good_or_masked, log_total.dtype)
-        found = _log_prob_of_logits(logits, index, rows.peak, log_total, shape=logits.shape)
+        found = primitives.log_prob_of_logits(
+            logits, index, rows.peak, log_total, shape=logits.shape
+        )
     else:
         found = _look_up(rows.entries, index, rows.log_probs)
         found = jnp.where(is_class(index, rows.entries.shape[-1]), found, -jnp.inf)
@@ -46,22 +47,6 @@ def log_prob_at(rows: Normalized, value: jax.Array, where: jax.Array | None = No
     good = rows.good & (value == value) if is_floating(value.dtype) else rows.good
     found = with_marked_gradient(nan_where_nan(value, found), good, rows.entries)
     return (found if where is None else jnp.where(where, found, 0)).astype(rows.dtype)
-
-
-def _of_logits(
-    logits: jax.Array,
-    index: jax.Array,
-    peak: jax.Array,
-    log_total: jax.Array,
-    *,
-    shape: tuple[Dim, ...],
-) -> jax.Array:
-    found = log_weights(primitives.pick(logits, index), peak, True) - log_total
-    return jnp.where(is_class(index, shape[-1]), found, -jnp.inf - lax.stop_gradient(log_total))
-
-
-_log_prob_of_logits = Op("log_prob", Lowerings(_of_logits, native=native.look_up))
-_log_prob_of_logits.when_padded(padded.log_prob)
 
 
 @rowwise()

@@ -3,18 +3,15 @@
 Every platform runs a loop of known length around matrix products. A CPU takes smaller chunks.
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.interpreters import ad
 
-from jaxdist._core.lowering import Lowerings, Op, Vmaps, vary_alike
-from jaxdist._probability.loss import cpu
+from jaxdist._core.lowering import vary_alike
 from jaxdist._probability.loss.chunks import Chunks
 from jaxdist._probability.rows.indexing import positions, take_classes
 
@@ -41,23 +38,7 @@ class Statistics(NamedTuple):
     entropy: jax.Array
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def statistics(plan: Plan, *arrays: jax.Array) -> Statistics:
-    """Take the hidden states, the kernel, the bias, the cap and the labels.
-
-    The kernel and the bias are split. The other floats have the working dtype, as has the bias.
-    """
-    return _for_each_platform(lambda plan: _statistics(plan, *arrays), plan)
-
-
-def _for_each_platform(run: Callable[[Plan], Any], plan: Plan) -> Any:
-    on_cpu = plan._replace(chunks=plan.chunks.of_about(cpu.CLASSES_PER_CHUNK))
-    if on_cpu == plan:
-        return run(plan)
-    return lax.platform_dependent(cpu=lambda: run(on_cpu), default=lambda: run(plan))
-
-
-def _statistics(plan: Plan, *arrays: jax.Array) -> Statistics:
+def compute_statistics(plan: Plan, *arrays: jax.Array) -> Statistics:
     hidden, kernel, bias, cap, labels = arrays
 
     def add_chunk(sums: tuple[jax.Array, ...], step: jax.Array) -> tuple[jax.Array, ...]:
@@ -87,14 +68,6 @@ def _statistics(plan: Plan, *arrays: jax.Array) -> Statistics:
     return Statistics(peak, jnp.log(total), at_label, logit_sum, entropy)
 
 
-@statistics.defjvp
-def _statistics_jvp(plan: Plan, primals: Any, tangents: Any) -> tuple[Statistics, Statistics]:
-    result = statistics(plan, *primals)
-    known = result.peak, result.log_total, result.entropy
-    changes = _changes(*tangents[:4], *primals, *known, plan=plan)
-    return result, Statistics(jnp.zeros_like(result.peak), *jnp.unstack(changes, axis=-1))
-
-
 def _product(plan: Plan, hidden: jax.Array, kernel: jax.Array, dtype: np.dtype) -> jax.Array:
     hidden, kernel = hidden.astype(plan.dtype), kernel.astype(plan.dtype)
     axes = ((hidden.ndim - 1,), (0,)), ((), ())
@@ -115,7 +88,7 @@ def _as_row(x: jax.Array, like: jax.Array) -> jax.Array:
     return lax.expand_dims(x, range(like.ndim - 1))
 
 
-def _chunk_tangents(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array:
+def chunk_tangents(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Array:
     """Return one chunk's share of the tangents of the statistics after `peak`.
 
     With `dz` the tangent of the logits and `p` their softmax, those are `Σ p dz`, `dz[label]`,
@@ -152,57 +125,13 @@ def _chunk_tangents(plan: Plan, step: jax.Array, *arrays: jax.Array) -> jax.Arra
 BY_CLASS = (1, 2, 5, 6)  # the positions of the kernel, the bias and their tangents in `arrays`
 
 
-def _take_chunks(plan: Plan, arrays: Sequence[jax.Array], step: jax.Array) -> list[jax.Array]:
+def take_chunks(plan: Plan, arrays: Sequence[jax.Array], step: jax.Array) -> list[jax.Array]:
     return [plan.chunks.take(x, step) if i in BY_CLASS else x for i, x in enumerate(arrays)]
 
 
-def _all_tangents(*arrays: jax.Array, plan: Plan) -> jax.Array:
+def all_tangents(*arrays: jax.Array, plan: Plan) -> jax.Array:
     def add_chunk(changes: jax.Array, step: jax.Array) -> jax.Array:
-        return changes + _chunk_tangents(plan, step, *_take_chunks(plan, arrays, step))
+        return changes + chunk_tangents(plan, step, *take_chunks(plan, arrays, step))
 
     peak = arrays[-3]
     return plan.chunks.fold(add_chunk, jnp.zeros_like(peak, shape=(*peak.shape, 4)))
-
-
-class _Tangents(Op):
-    """`_all_tangents`, which is linear in its first four arrays, with a transpose written by hand.
-
-    JAX's own would add a kernel-sized array, zero outside one chunk, to the gradient at every step.
-    `jax.custom_vjp` would rule out forward mode.
-    """
-
-    def __init__(self) -> None:
-        super().__init__("linear_cross_entropy_jvp", Lowerings(_all_tangents))
-        ad.primitive_transposes[self._primitive] = self._transpose
-
-    def _transpose(self, cotangent: Any, *args: Any, vmaps: Vmaps, plan: Plan) -> list[Any]:
-        cotangent = ad.instantiate_zeros(cotangent)
-        wanted = [i for i, x in enumerate(args) if ad.is_undefined_primal(x)]
-        arrays = [
-            ad.instantiate_zeros(ad.Zero(x.aval)) if i in wanted else x for i, x in enumerate(args)
-        ]
-
-        def add_chunk(plan: Plan, gradients: list[jax.Array], step: jax.Array) -> list[jax.Array]:
-            own = _take_chunks(plan, arrays, step)
-            changes = functools.reduce(
-                jax.vmap, vmaps, functools.partial(_chunk_tangents, plan, step)
-            )
-
-            def of_wanted(*tangents: jax.Array) -> jax.Array:
-                given = dict(zip(wanted, tangents, strict=True))
-                return changes(*(given.get(i, x) for i, x in enumerate(own)))
-
-            shares = jax.vjp(of_wanted, *(own[i] for i in wanted))[1](cotangent)
-            return [
-                plan.chunks.put(gradient, share, step) if i in BY_CLASS else gradient + share
-                for i, gradient, share in zip(wanted, gradients, shares, strict=True)
-            ]
-
-        def run(plan: Plan) -> list[jax.Array]:
-            return plan.chunks.fold(functools.partial(add_chunk, plan), [arrays[i] for i in wanted])
-
-        found = dict(zip(wanted, _for_each_platform(run, plan), strict=True))
-        return [found.get(i) for i in range(len(args))]
-
-
-_changes = _Tangents()

@@ -1,0 +1,1 @@
+"""Rows of logits or weights: checking, normalising, summing, indexing and searching them."""

@@ -1,0 +1,1 @@
+"""Drawing classes: `multinomial`, and the samples of a `Categorical`."""

@@ -13,7 +13,8 @@ from jax import lax
 import shape_poly
 from jaxdist._core.checks import ArrayLike, as_choice, as_flag, as_key, as_size, known_true
 from jaxdist._core.sharding import partitioned, spec_of
-from jaxdist._probability.rows.normalized import Rows, as_rows, require_good_values
+from jaxdist._probability.rows.checks import as_rows, require_good_values
+from jaxdist._probability.rows.normalized import Rows
 from jaxdist._probability.sampling import primitives
 from jaxdist._probability.sampling.noise import row_seeds
 from shape_poly import Dim
@@ -122,7 +123,7 @@ def _draw(
     arrays = row_seeds(key, batch), lax.stop_gradient(rows.entries)
     options = {"num_draws": num_draws, "from_logits": rows.from_logits}
     if scheme != "independent":
-        return primitives.resample(*arrays, **options, systematic=scheme == "systematic")
+        return primitives.draw_stratified(*arrays, **options, systematic=scheme == "systematic")
     if replacement or shape_poly.symbolic_equal_dim(num_draws, 1):
         return primitives.draw(*arrays, **options)
     return primitives.draw_distinct(*arrays, **options)

@@ -17,6 +17,7 @@ from jax import lax
 
 import shape_poly
 from jaxdist._core.second_pass import redo_unless
+from jaxdist._probability.rows.cpu import add
 from jaxdist._probability.rows.groups import (
     GROUP,
     class_of,
@@ -34,7 +35,7 @@ from jaxdist._probability.rows.indexing import (
 )
 from jaxdist._probability.rows.weights import impossible, weigher
 from jaxdist._probability.sampling import race
-from jaxdist._probability.sampling.cpu import SAMPLER, add
+from jaxdist._probability.sampling.cpu import SAMPLER
 from jaxdist._probability.sampling.noise import substream
 from shape_poly import Dim
 

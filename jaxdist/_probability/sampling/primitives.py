@@ -1,31 +1,40 @@
-"""The primitives that sampling and `Categorical` rest on, each with its lowerings."""
+"""The primitives that draw, each with its lowerings and its masking rule."""
 
-from collections.abc import Callable
-from typing import Any
-
-import jax
+from functools import partial
 
 from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._probability.sampling import cpu, cpu_distinct, default, native, noise, padded, tpu
+from jaxdist._probability.rows.search import bisect, compare_all_or, merge
+from jaxdist._probability.sampling import cpu, cpu_distinct, native, noise, padded, race, stratified
+from jaxdist._probability.sampling.independent import Sampler, pick_by_counts
 
-draw = Op("draw", Lowerings(default.draw, cpu=cpu.draw, tpu=tpu.draw, native=native.draw))
-draw_distinct = Op("draw_distinct", Lowerings(default.draw_distinct, cpu=cpu_distinct.draw))
-resample = Op("resample", Lowerings(default.resample, cpu=cpu.resample, tpu=tpu.resample))
-_row_sum = Op("row_sum", Lowerings(default.row_sum, cpu=cpu.row_sum))
-# A primitive, because `shape_poly` masks only those random bits that it can keep the same.
-gumbel = Op("gumbel", Lowerings(noise.gumbel))
-gumbel.when_padded(padded.gumbel)
+# A GPU runs the default lowerings, in which no branch and no loop depends on the data.
+_search = compare_all_or(bisect)
+_search_on_tpu = compare_all_or(merge)  # it gathers slowly, so a long search is two sorts
+
+draw = Op(
+    "draw",
+    Lowerings(
+        Sampler(partial(pick_by_counts, _search)).draw,
+        cpu=cpu.SAMPLER.draw,
+        tpu=Sampler(partial(pick_by_counts, _search_on_tpu)).draw,
+        native=native.draw,
+    ),
+)
 draw.when_padded(padded.draw)
+
+draw_distinct = Op("draw_distinct", Lowerings(race.draw, cpu=cpu_distinct.draw))
 draw_distinct.when_padded(padded.draw_distinct)
-resample.when_padded(padded.resample)
-_row_sum.when_padded(padded.row_sum)
 
+draw_stratified = Op(
+    "draw_stratified",
+    Lowerings(
+        partial(stratified.draw, _search),
+        cpu=partial(stratified.draw, bisect),
+        tpu=partial(stratified.draw, _search_on_tpu),
+    ),
+)
+draw_stratified.when_padded(padded.draw_stratified)
 
-def row_sum(term: Callable[..., jax.Array], *trees: Any) -> jax.Array:
-    """Return `term(*trees).sum(-1, keepdims=True)` without storing the terms.
-
-    `term` is elementwise and closes over no array. The last axis of the first array lists the
-    classes, and that of any other does so too or has size 1.
-    """
-    arrays, structure = jax.tree.flatten(trees)
-    return _row_sum(*arrays, term=lambda *parts: term(*jax.tree.unflatten(structure, parts)))
+# A primitive, because `shape_poly` masks only those random bits that it can keep the same.
+gumbel = Op("gumbel_noise", Lowerings(noise.gumbel))
+gumbel.when_padded(padded.gumbel)

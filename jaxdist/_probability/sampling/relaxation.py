@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._probability.rows.normalized import Normalized, Rows, rowwise
+from jaxdist._probability.rows.normalized import Normalized, Rows
+from jaxdist._probability.rows.rowwise import rowwise
 from jaxdist._probability.rows.weights import nan_unless
+from jaxdist._probability.sampling import primitives
 from jaxdist._probability.sampling.noise import row_seeds
-from jaxdist._probability.sampling.primitives import gumbel
 from shape_poly import Dim
 
 
@@ -23,7 +24,7 @@ def relaxed_sample(
     def relax(key: jax.Array, rows: Normalized, temperature: jax.Array) -> jax.Array:
         logits = rows.log_probs(rows.entries)
         seeds = row_seeds(key.reshape(()))
-        noise = gumbel(seeds, shape=(*shape, logits.shape[-1]), dtype=logits.dtype)
+        noise = primitives.gumbel(seeds, shape=(*shape, logits.shape[-1]), dtype=logits.dtype)
         scores = logits + noise
         temperature = temperature.astype(scores.dtype)
         positive = temperature > 0

@@ -1,19 +1,19 @@
 """Top-k and top-p on a GPU or TPU: a radix select in dense passes, with no sort or gather."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxdist._probability.rows.bits import rank_of
-from jaxdist._probability.truncation import cuts
+from jaxdist._probability.truncation.default import contributions
 
 DIGIT_BITS = 4
 
 
-def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: bool) -> jax.Array:
+def threshold_by_digits(
+    values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: bool
+) -> jax.Array:
     """Find the threshold digit by digit. A pass reads the rows once, and tries every digit."""
     start = jnp.zeros_like(wanted, rank_of(values).dtype)
     width, rank = 8 * start.dtype.itemsize, start.dtype.type
@@ -22,7 +22,7 @@ def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: b
         shift = jnp.asarray(width - DIGIT_BITS * (step + 1)).astype(rank)
         tried = [found | (rank(digit) << shift) for digit in range(1, 2**DIGIT_BITS)]
         ranks = rank_of(values)
-        terms = [cuts.contributions(values, ranks >= threshold, by_mass) for threshold in tried]
+        terms = [contributions(values, ranks >= threshold, by_mass) for threshold in tried]
         zeros = [np.zeros((), wanted.dtype)] * len(terms)
         sums = lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [values.ndim - 1])
         for threshold, reached in zip(tried, sums, strict=True):
@@ -30,8 +30,3 @@ def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool, *, unroll: b
         return found
 
     return lax.fori_loop(0, width // DIGIT_BITS, add_digit, start, unroll=unroll)
-
-
-# Unrolled on a GPU, where a loop's counter would cost a kernel launch in each iteration.
-keep_on_gpu = functools.partial(cuts.keep, functools.partial(_threshold, unroll=True))
-keep_on_tpu = functools.partial(cuts.keep, functools.partial(_threshold, unroll=False))

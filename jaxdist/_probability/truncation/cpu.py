@@ -9,13 +9,15 @@ from jax import lax
 
 from jaxdist._core.fusion import computed_once
 from jaxdist._probability.rows.bits import rank_of
+from jaxdist._probability.rows.cpu import add
 from jaxdist._probability.rows.groups import members
-from jaxdist._probability.sampling.cpu import add
-from jaxdist._probability.truncation import cuts
+from jaxdist._probability.truncation import default
 
 
-def keep(values: jax.Array, wanted: jax.Array, *, by_mass: bool, keep_ties: bool) -> jax.Array:
-    kept = cuts.keep(_threshold, values, wanted, by_mass=by_mass, keep_ties=keep_ties)
+def keep_largest(
+    values: jax.Array, wanted: jax.Array, *, by_mass: bool, keep_ties: bool
+) -> jax.Array:
+    kept = default.keep_largest(_threshold, values, wanted, by_mass=by_mass, keep_ties=keep_ties)
     # With the mask stored as bytes, XLA can reuse the buffer of `values` for the caller's result.
     return computed_once(kept.astype(np.int8)).astype(bool)
 
@@ -30,7 +32,7 @@ def _threshold(values: jax.Array, wanted: jax.Array, by_mass: bool) -> jax.Array
         tried = found | bit
         threshold = lax.bitcast_convert_type(tried ^ known, values.dtype) if by_mass else tried
         slices = members(values if by_mass else ranks, 0)
-        sums = add(cuts.contributions(x, x >= threshold, by_mass) for x in slices)
+        sums = add(default.contributions(x, x >= threshold, by_mass) for x in slices)
         return jnp.where(sums.sum(-1, wanted.dtype, keepdims=True) >= wanted, tried, found), None
 
     return lax.scan(try_bit, jnp.full_like(wanted, known, ranks.dtype), bits[by_mass:])[0]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxdist import Categorical
-from jaxdist._probability.likelihood import primitives
+from jaxdist._probability.truncation.primitives import keep_largest
 
 
 def kept_by_sorting(logits, temperature, top_k, top_p, min_p, keep_ties):
@@ -78,7 +78,7 @@ def test_the_default_lowering_keeps_what_this_platforms_does(by_mass):
     wanted = np.arange(1, 51, dtype=np.float32 if by_mass else np.int32)[:, None]
     default, ours = (
         jax.jit(functools.partial(keep, by_mass=by_mass, keep_ties=False))(values, wanted)
-        for keep in (primitives.keep.lowerings.default, primitives.keep)
+        for keep in (keep_largest.lowerings.default, keep_largest)
     )
     assert_array_equal(default, ours)
 

@@ -19,7 +19,7 @@ from shape_poly import Dim
 JUST_UNDER_ONE = 1 - 2.0**-20  # outweighs the rounding of a few float32 operations
 
 
-def resample(
+def draw(
     search: Search,
     seeds: jax.Array,
     rows: jax.Array,
