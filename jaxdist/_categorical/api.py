@@ -1,4 +1,4 @@
-"""Stored pickles of a tree definition that holds a `Categorical` name this module's `Form`."""
+"""Tree definitions that version 0.2.0 pickled with a `Categorical` name this module's `Form`."""
 
 from jaxdist._probability.categorical import Form
 

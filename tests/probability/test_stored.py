@@ -1,4 +1,8 @@
-"""Pickles and exports. The files in released/ were written by release 0.1.0 under JAX 0.10.2."""
+"""Pickles and exports. Each folder of stored/ was written by that version, under JAX 0.10.2.
+
+`pair.pickle` holds two distributions, and `tree.pickle` their tree definition. The files named
+`greedy` are exports of `lambda p, q: (p.truncate(top_k=1), q)`.
+"""
 
 import copy
 import pickle
@@ -10,24 +14,50 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import shape_poly
 from jaxdist import Categorical
 
 pytestmark = pytest.mark.once
-RELEASED = Path(__file__).with_name("stored")
+STORED = Path(__file__).with_name("stored")
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 
 
-def test_pickles_of_the_release_open():
-    of_probs, of_logits = pickle.loads((RELEASED / "pair.pickle").read_bytes())
-    assert of_probs.probs.tolist() == [0.25, 0.75]
-    assert of_logits.probs.tolist() == [0.5, 0.5, 0]
+def read(release, name):
+    return (STORED / release / name).read_bytes()
 
 
-def test_an_export_of_the_release_takes_and_returns_distributions():
-    """It is of `lambda p, q: (p.truncate(top_k=1), q)`, with a symbolic number of classes."""
-    exported = jax.export.deserialize(bytearray((RELEASED / "greedy.jaxexport").read_bytes()))
+def assert_is_the_stored_pair(release, pair):
+    assert [x.probs.tolist() for x in pair] == [[0.25, 0.75], [0.5, 0.5, 0]]
+    assert pair[1].probs.dtype == (jnp.float32 if release == "0.1.0" else jnp.bfloat16)
+
+
+@each_release
+def test_a_stored_pickle_opens(release):
+    assert_is_the_stored_pair(release, pickle.loads(read(release, "pair.pickle")))
+
+
+@each_release
+def test_a_stored_tree_definition_rebuilds_distributions(release):
+    tree = pickle.loads(read(release, "tree.pickle"))
+    pair = tree.unflatten([jnp.array([1.0, 3]), jnp.array([0, 0, -jnp.inf])])
+    assert_is_the_stored_pair(release, pair)
+
+
+def test_an_export_of_release_0_1_takes_and_returns_distributions():
+    """Its number of classes is symbolic."""
+    exported = jax.export.deserialize(bytearray(read("0.1.0", "greedy.jaxexport")))
     p, q = exported.call(Categorical(logits=[0.0, 2, 1]), Categorical(probs=[1.0, 3, 0]))
     assert p.probs.tolist() == [0, 1, 0]
     assert q.probs.tolist() == [0.25, 0.75, 0]
+
+
+def test_an_export_and_a_program_of_release_0_2_know_the_static_fields():
+    pair = pickle.loads(read("0.2.0", "pair.pickle"))
+    p, q = jax.export.deserialize(bytearray(read("0.2.0", "greedy.jaxexport"))).call(*pair)
+    assert p.probs.tolist() == [0, 1]
+    assert (q.probs.tolist(), q.probs.dtype) == ([0.5, 0.5, 0], jnp.bfloat16)
+    (weights,), (logits,) = shape_poly.load(STORED / "0.2.0" / "greedy.safetensors")(*pair)
+    assert (weights.tolist(), logits.tolist()) == ([0, 3], [0, 0, -np.inf])
 
 
 def test_a_pickle_names_the_public_class_alone():
