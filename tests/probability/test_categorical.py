@@ -1,5 +1,4 @@
 import doctest
-import re
 
 import jax
 import jax.numpy as jnp
@@ -9,99 +8,11 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special, stats
+from scipy import special
 
 from jaxdist import Categorical
-
-INF = np.inf
-
-
-def of_logits(logits):
-    return Categorical(logits=logits)
-
-
-def of_probs(probs):
-    return Categorical(probs=probs)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
-
-def test_entropy_with_a_masked_class():
-    value, gradient = jax.value_and_grad(lambda x: of_logits(x).entropy())(floats(0, 0, -INF))
-    assert_allclose(value, np.log(2), rtol=1e-6)
-    assert_allclose(gradient, 0, atol=1e-7)
-
-
-def test_kl_divergence_with_masked_and_unlikely_classes():
-    kl = jax.value_and_grad(lambda p, q: of_logits(p).kl_divergence(of_logits(q)))
-    value, gradient = kl(floats(0, 0, -INF), floats(0, 1, -INF))
-    assert_allclose(value, 0.1201145, rtol=1e-5)
-    assert_allclose(gradient, [0.25, -0.25, 0], atol=1e-6)
-    assert_allclose(kl(floats(0, 0), floats(0, -200))[0], 99.30685, rtol=1e-6)
-    value, gradient = kl(floats(0, -200), floats(0, -INF))
-    assert value == INF
-    assert np.isfinite(gradient).all()
-
-
-def test_log_prob_with_a_zero_probability():
-    log_prob = jax.value_and_grad(lambda probs, value: of_probs(probs).log_prob(value))
-    value, gradient = log_prob(floats(0.5, 0.5, 0), 2)
-    assert value == -INF
-    assert np.isfinite(gradient).all()
-    assert_allclose(log_prob(floats(0.5, 0.5, 0), 0)[1], [1, -1, -1], rtol=1e-6)
-
-
-@pytest.mark.parametrize("labels", [[-1, 3], [-1, 3, -3, 2**31 - 1]])
-def test_outside_the_classes_log_prob_is_minus_infinity_with_zero_gradient(labels):
-    values, pullback = jax.vjp(lambda x: of_logits(x).log_prob(labels), floats(1, 2, 3))
-    assert_array_equal(values, -INF)
-    assert_array_equal(pullback(jnp.ones(len(labels)))[0], 0)
-
-
-def test_float_values_are_truncated_towards_zero():
-    distribution = of_probs([0.2, 0.3, 0.5])
-    values = [-INF, -1, -0.5, 1.7, 2.9, 9, 1e30, np.nan]
-    probs = np.array([0, 0, 0.2, 0.3, 0.5, 0, 0, np.nan])
-    assert_allclose(distribution.prob(values), probs, rtol=1e-6)
-    assert_allclose(np.exp(distribution.log_prob(values)), probs, rtol=1e-6)
-    assert_allclose(distribution.cdf(values), [0, 0, 0.2, 0.5, 1, 1, 1, np.nan], rtol=1e-6)
-
-
-@pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize(
-    "value", [np.uint8(200), np.uint32(2**32 - 1), np.int64(2**32), np.int8(-1)]
-)
-def test_integer_values_do_not_wrap_around(value):
-    assert of_probs(np.ones(300)).prob(value) == (1 / 300 if value == np.uint8(200) else 0)
-
-
-def test_one_class():
-    assert of_logits([7.0]).log_prob(0) == 0
-    assert of_probs([7.0]).log_prob(0) == 0
-
-
-def test_quantile_skips_masked_classes():
-    assert of_probs([0.2, 0.3, 0.5]).quantile([0, 0.2, 0.5, 0.6, 1]).tolist() == [0, 0, 1, 2, 2]
-    assert of_probs([0, 1, 0, 1, 1e-20, 0]).quantile([0, 0.5, 0.6, 1]).tolist() == [1, 1, 3, 4]
-    traced = jax.jit(of_probs([1, 1]).quantile)
-    assert traced(floats(-0.1, 0.7, 1.1, np.nan)).tolist() == [-1, 1, -1, -1]
-
-
-@pytest.mark.usefixtures("optimized")
-@given(st.integers(0, 2**31))
-def test_cdf_is_steady_and_quantile_inverts_it(seed):
-    rng = np.random.default_rng(seed)
-    probs = rng.uniform(0.1, 1, 5000) * (rng.random(5000) < 0.2)
-    distribution, classes = of_probs(probs), np.arange(5000)
-    cdf = np.asarray(distribution.cdf(classes))
-    assert_allclose(cdf, probs.cumsum() / probs.sum(), atol=1e-6)
-    assert_array_equal(np.diff(cdf, prepend=0) > 0, probs > 0)
-    assert np.diff(cdf).min() == 0
-    assert_array_equal(np.asarray(distribution.quantile(cdf))[probs > 0], classes[probs > 0])
+from tests.probability.support import INF, floats, of_logits, of_probs
 
 
 @jax.jit
@@ -224,47 +135,6 @@ def test_a_bad_row_that_is_left_out_of_the_loss_leaves_the_gradient_finite():
     assert_allclose(gradient, [[0.5, -0.5], [0, 0], [0, 0]], atol=1e-7)
 
 
-def test_values_broadcast_against_the_batch():
-    logits = np.random.default_rng(0).normal(size=(2, 1, 5))
-    values = np.array([[[4, 0, 2]], [[1, 1, 3]], [[0, 2, 4]], [[3, 3, 3]]])
-    expected = special.log_softmax(logits, -1)[np.arange(2)[:, None], 0, values]
-    assert_allclose(of_logits(logits).log_prob(values), expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("make", [of_logits, of_probs])
-def test_the_gradient_of_many_labels_is_summed_in_float32(make):
-    labels = np.repeat([0, 1], [5001, 5000])  # float16 cannot count past 2048
-    gradient = jax.grad(lambda x: make(x).log_prob(labels).sum())(np.ones(2, np.float16))
-    assert_allclose(gradient, [0.5, -0.5], atol=1e-3)
-
-
-@pytest.mark.once
-def test_log_prob_needs_no_array_of_values_times_classes():
-    gradient = jax.jit(jax.grad(lambda x, values: of_logits(x).log_prob(values).sum()))
-    compiled = gradient.lower(np.zeros(10**4, np.float32), np.zeros(10**4, np.int32)).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 10**6
-
-
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("size", [64, 4100])
-def test_log_prob_leaves_a_sharded_class_axis_where_it_is(axis_type, size):
-    mesh = jax.make_mesh((2, 4), ("batch", "classes"), axis_types=(axis_type,) * 2)
-    logits = np.random.default_rng(0).normal(size=(4, size)).astype(np.float32)
-    labels = np.array([0, size - 1, size // 2, 5], np.int32)
-    specs = PartitionSpec("batch", "classes"), PartitionSpec("batch")
-    args = jax.device_put([logits, labels], [NamedSharding(mesh, spec) for spec in specs])
-    with jax.set_mesh(mesh):
-        loss = jax.jit(jax.value_and_grad(lambda x, y: of_logits(x).log_prob(y).sum()))
-        compiled = loss.lower(*args).compile()
-        value, gradient = compiled(*args)
-    assert not re.search("all-gather|all-to-all", compiled.as_text())
-    moved = re.findall(r"\[\d+,(\d+)\]\S* (?:all-reduce|collective-permute)\(", compiled.as_text())
-    assert max(map(int, moved), default=0) < size / 16
-    assert gradient.sharding.is_equivalent_to(args[0].sharding, 2)
-    assert_allclose(value, special.log_softmax(logits, -1)[range(4), labels].sum(), rtol=1e-5)
-    assert_allclose(gradient, np.eye(size)[labels] - special.softmax(logits, -1), atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("sample_shape", "shape"), [(None, ()), ([4, 5], (4, 5)), (np.int64(0), (0,))]
 )
@@ -277,30 +147,6 @@ def test_sample_shape_comes_before_the_batch(sample_shape, shape):
         drawn, np.broadcast_to(classes, (*shape, 2, 3)).astype(np.int32), strict=True
     )
     assert_array_equal(log_prob, np.zeros((*shape, 2, 3), np.float32), strict=True)
-
-
-def test_relaxed_samples_follow_the_concrete_distribution():
-    draws = of_probs([3, 0, 1]).relaxed_sample(jax.random.key(0), 0.7, 5000)
-    assert_allclose(draws.sum(-1), 1, rtol=1e-6)
-    assert_array_equal(draws[:, 1], 0)
-    # Between two classes, the log-odds are logistic around log 3, divided by the temperature.
-    log_odds = np.log(draws[:, 0] / draws[:, 2])
-    assert stats.kstest(log_odds, stats.logistic(np.log(3) / 0.7, 1 / 0.7).cdf).pvalue > 1e-3
-
-
-@pytest.mark.parametrize("temperature", [0.5, 1e-30])
-def test_hard_samples_are_one_hot_with_the_soft_gradient(temperature):
-    def draw(hard):
-        def relaxed(logits, temperature):
-            return of_logits(logits).relaxed_sample(jax.random.key(0), temperature, 50, hard=hard)
-
-        values, pullback = jax.vjp(relaxed, floats(0, 1, -INF, -3e38), temperature)
-        return values, pullback(np.tile(floats(1, 2, 3, 4), (50, 1)))
-
-    (soft, soft_gradients), (hard, hard_gradients) = draw(False), draw(True)
-    assert_array_equal(hard, np.eye(4)[soft.argmax(-1)])
-    for got, wanted in zip(hard_gradients, soft_gradients, strict=True):
-        assert_allclose(got, wanted, rtol=1e-6, equal_nan=False)
 
 
 @pytest.mark.parametrize("make", [of_logits, of_probs])
@@ -337,21 +183,6 @@ def test_repr():
     assert repr(jax.tree.map(lambda _: 0, distribution)) == "Categorical(logits=0)"
 
 
-@pytest.mark.parametrize(
-    ("p", "q"), [([0, 2], [0, 1.9999]), ([3, 0], [3, 1e-3]), ([0, 2], [0.2, 2])]
-)
-def test_kl_divergence_of_close_distributions(p, q):
-    p, q = floats(*p), floats(*q)
-    exact = special.rel_entr(special.softmax(np.float64(p)), special.softmax(np.float64(q))).sum()
-    assert_allclose(of_logits(p).kl_divergence(of_logits(q)), exact, rtol=0.01)
-
-
-@given(seed=st.integers(0, 2**31), digits=st.floats(0, 9))
-def test_kl_divergence_is_never_negative(seed, digits):
-    p, noise = np.random.default_rng(seed).normal(0, 3, (2, 64, 5)).astype(np.float32)
-    assert (of_logits(p).kl_divergence(of_logits(p + noise * 10**-digits)) >= 0).all()
-
-
 def test_debug_nans_raises_no_false_alarm_without_jit():
     with jax.debug_nans(True), jax.disable_jit():
         assert_allclose(of_logits(jnp.ones(4)).entropy(), np.log(4), rtol=1e-6)
@@ -364,21 +195,6 @@ def test_settings_given_as_numbers_pass_the_transfer_guard():
     with jax.transfer_guard("disallow"):
         mode = distribution.temper(0.7).truncate(top_k=2, top_p=0.9, min_p=0.1).mode()
     assert mode == 2
-
-
-@pytest.mark.parametrize("kind", ["logits", "probs"])
-def test_where_false_gives_zero_whatever_the_value_or_the_row_holds(kind):
-    rows, labels = floats([1, 1], [1, 1], [np.nan, 1], [-INF, -INF]), np.array([0, -100, 0, 1])
-
-    def loss(rows, scale):
-        distribution = Categorical(**{kind: rows})
-        values = distribution.log_prob(labels, where=[True, False, False, False])
-        return (scale * values).sum(), values
-
-    (in_rows, in_scale), values = jax.jit(jax.grad(loss, (0, 1), has_aux=True))(rows, 2.0)
-    assert_allclose(values, [-np.log(2), 0, 0, 0], rtol=1e-6)
-    assert_allclose(in_rows, [[1, -1], [0, 0], [0, 0], [0, 0]], rtol=1e-6)
-    assert_allclose(in_scale, -np.log(2), rtol=1e-6)
 
 
 def test_without_validation_concrete_bad_values_mark_their_rows():
@@ -415,21 +231,6 @@ def test_the_gradient_behind_a_matmul_needs_no_more_memory_than_optax(dtype, sof
         optax.softmax_cross_entropy if soft else optax.softmax_cross_entropy_with_integer_labels
     )
     assert memory(ours) <= memory(theirs)
-
-
-def test_where_keeps_a_padded_row_from_a_later_weight():
-    rows, real = floats([0, 0], [-INF, -INF], [np.nan, INF]), np.array([True, False, False])
-    other = Categorical(probs=[1, 3])
-
-    def loss(weights, logits):
-        p = Categorical(logits=logits)
-        terms = [method(other, where=real) for method in (p.cross_entropy, p.kl_divergence)]
-        return (weights[:, None] * jnp.stack([p.entropy(where=real), *terms])).sum()
-
-    in_weights, in_logits = jax.jit(jax.grad(loss, (0, 1)))(np.ones(3, np.float32), rows)
-    cross = -np.log([0.25, 0.75]).mean()
-    assert_allclose(in_weights, [np.log(2), cross, cross - np.log(2)], rtol=1e-5)
-    assert_allclose(in_logits, [[np.log(3) / 2, -np.log(3) / 2], [0, 0], [0, 0]], rtol=1e-5)
 
 
 @pytest.mark.once
