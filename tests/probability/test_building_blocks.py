@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jaxdist
+from tests.devices import make_mesh
 
 
 @pytest.mark.parametrize("ndim", range(4))
@@ -35,7 +36,7 @@ def test_constraint_check_exports_and_takes_a_sharded_condition():
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.int32)
     exported = jax.export.export(check, platforms=("cpu", "cuda", "tpu"))(spec)
     assert_array_equal([exported.call(np.int32(x)) for x in ([1], [1, 0, 2])], [1, np.nan])
-    sharding = NamedSharding(jax.make_mesh((8,), ("batch",)), PartitionSpec("batch"))
+    sharding = NamedSharding(make_mesh((8,), ("batch",)), PartitionSpec("batch"))
     assert np.isnan(check(jax.device_put(np.arange(8), sharding)))
 
 

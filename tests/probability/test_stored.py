@@ -43,6 +43,7 @@ def test_a_stored_tree_definition_rebuilds_distributions(release):
     assert_is_the_stored_pair(release, pair)
 
 
+@pytest.mark.cpu
 def test_an_export_of_release_0_1_takes_and_returns_distributions():
     """Its number of classes is symbolic."""
     exported = jax.export.deserialize(bytearray(read("0.1.0", "greedy.jaxexport")))
@@ -51,6 +52,7 @@ def test_an_export_of_release_0_1_takes_and_returns_distributions():
     assert q.probs.tolist() == [0.25, 0.75, 0]
 
 
+@pytest.mark.cpu
 def test_an_export_and_a_program_of_release_0_2_know_the_static_fields():
     pair = pickle.loads(read("0.2.0", "pair.pickle"))
     p, q = jax.export.deserialize(bytearray(read("0.2.0", "greedy.jaxexport"))).call(*pair)

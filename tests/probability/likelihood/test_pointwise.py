@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from jaxdist import Categorical
+from tests.devices import make_mesh
 from tests.probability.support import INF, floats, of_logits, of_probs
 
 
@@ -95,7 +96,7 @@ def test_log_prob_needs_no_array_of_values_times_classes():
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("size", [64, 4100])
 def test_log_prob_leaves_a_sharded_class_axis_where_it_is(axis_type, size):
-    mesh = jax.make_mesh((2, 4), ("batch", "classes"), axis_types=(axis_type,) * 2)
+    mesh = make_mesh((2, 4), ("batch", "classes"), axis_types=(axis_type,) * 2)
     logits = np.random.default_rng(0).normal(size=(4, size)).astype(np.float32)
     labels = np.array([0, size - 1, size // 2, 5], np.int32)
     specs = PartitionSpec("batch", "classes"), PartitionSpec("batch")

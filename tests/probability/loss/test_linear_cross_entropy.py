@@ -14,6 +14,7 @@ from scipy import special
 
 import shape_poly
 from jaxdist import linear_cross_entropy
+from tests.devices import make_mesh
 
 IGNORED = -100
 
@@ -219,7 +220,7 @@ def test_two_gibibytes_of_logits_never_exist(fn, dtype):
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize(("shards", "size"), [((2, 4), 200), ((1, 8), 8256), ((2, 3), 201)])
 def test_a_sharded_batch_and_sharded_classes_are_not_gathered(axis_type, shards, size):
-    mesh = jax.make_mesh(shards, ("batch", "classes"), (axis_type,) * 2)
+    mesh = make_mesh(shards, ("batch", "classes"), (axis_type,) * 2)
     specs = P("batch"), P(None, "classes"), P("classes"), P("batch"), P("batch")
     inputs = draw_inputs(size)
     args = jax.device_put(inputs, tuple(NamedSharding(mesh, spec) for spec in specs))

@@ -11,6 +11,7 @@ from jax.experimental import checkify
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxdist import multinomial
+from tests.devices import make_mesh
 from tests.lowerings import exported_for, jit_on_cpu
 from tests.probability.sampling.support import SIGNIFICANCE, key, p_value
 
@@ -254,7 +255,7 @@ def test_long_rows_under_shard_map(replacement, sharded):
     specs = [PartitionSpec("batch" if name == sharded else None) for name in ("keys", "rows")]
     draw = jax.shard_map(
         lambda keys, rows: multinomial(keys[0], rows[:1], 2, replacement=replacement),
-        mesh=jax.make_mesh((8,), ("batch",), axis_types=(AxisType.Auto,)),
+        mesh=make_mesh((8,), ("batch",), axis_types=(AxisType.Auto,)),
         in_specs=tuple(specs),
         out_specs=PartitionSpec("batch"),
     )
@@ -264,7 +265,7 @@ def test_long_rows_under_shard_map(replacement, sharded):
 
 @pytest.mark.parametrize("replacement", [True, False])
 def test_long_rows_of_a_sharded_batch_are_not_gathered(replacement):
-    sharding = NamedSharding(jax.make_mesh((8,), ("batch",)), PartitionSpec("batch"))
+    sharding = NamedSharding(make_mesh((8,), ("batch",)), PartitionSpec("batch"))
     draw = jax.jit(lambda rows: multinomial(key(), rows, 300, replacement=replacement))
     compiled = draw.lower(jax.ShapeDtypeStruct((8, 4099), np.float32, sharding=sharding)).compile()
     assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
@@ -369,7 +370,7 @@ def test_one_key_for_two_draws_from_one_row_is_noticed():
 
 
 def test_distinct_draws_from_sharded_weights_inside_shard_map():
-    mesh, batch = jax.make_mesh((8,), ("batch",)), PartitionSpec("batch")
+    mesh, batch = make_mesh((8,), ("batch",)), PartitionSpec("batch")
     weights = np.float32(np.arange(40) // 3 == np.arange(8)[:, None])
     draw = jax.shard_map(
         lambda rows: multinomial(key(), rows, 3, replacement=False),
@@ -385,7 +386,7 @@ def test_distinct_draws_from_sharded_weights_inside_shard_map():
 def test_a_negative_weight_on_an_explicit_mesh_gets_our_error():
     weights = np.ones((8, 3), np.float32)
     weights[5, 1] = -1
-    with jax.set_mesh(jax.make_mesh((8,), ("batch",), (AxisType.Explicit,))):
+    with jax.set_mesh(make_mesh((8,), ("batch",), (AxisType.Explicit,))):
         sharded = jax.device_put(weights, PartitionSpec("batch"))
         with pytest.raises(ValueError, match=r"multinomial: `weights\[5\]`"):
             multinomial(key(), sharded)
