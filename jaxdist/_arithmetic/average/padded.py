@@ -1,45 +1,21 @@
 """The masking rule of a sum of products, which clears the junk as it reads the factors."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdist._arithmetic.average import cpu, cuda, default
 from jaxdist._arithmetic.average.default import Axes, Pair
-from jaxdist._core.lowering import Lowerings, Op
 from jaxdist._core.padding import true_length
 from shape_poly._masking.interpreter import Step
 from shape_poly._masking.padded import Padded
 from shape_poly._masking.sizes import varies
 
 
-def _after_clearing(
-    fn: Callable[..., Pair], lengths: jax.Array, *xs: jax.Array, axes: Axes
-) -> Pair:
-    return fn(*(default.cleared(x, lengths, axes) for x in xs), axes=axes)
-
-
-def _on_cpu(lengths: jax.Array, *factors: jax.Array, **options: Any) -> Pair:
-    return cpu.sum_of_products(*factors, lengths=lengths, **options)
-
-
-_sum_within = Op(
-    "sum_of_products_within",
-    Lowerings(
-        partial(_after_clearing, default.sum_of_products),
-        cpu=_on_cpu,
-        cuda=partial(_after_clearing, cuda.sum_of_products),
-        one_cpu=partial(_on_cpu, one_device=True),
-    ),
-    multiple_results=True,
-)
-
-
-def sum_of_products(step: Step, *factors: Padded, axes: Axes) -> Any:
+def sum_of_products(
+    sum_within: Callable[..., Pair], step: Step, *factors: Padded, axes: Axes
+) -> Any:
     """The axes of `vmap` become plain ones, since they can hold junk too."""
     vmaps = step.eqn.params["vmaps"][::-1]
     shape, arrays = [*step.shape], []
@@ -52,4 +28,4 @@ def sum_of_products(step: Step, *factors: Padded, axes: Axes) -> Any:
     if not varies(*shape):
         return step.bind(*(x.array for x in factors))
     lengths = jnp.stack([true_length(step, size) for size in shape])
-    return _sum_within(lengths, *arrays, axes=tuple(len(vmaps) + axis for axis in axes))
+    return sum_within(lengths, *arrays, axes=tuple(len(vmaps) + axis for axis in axes))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._core.masking import masked_product
+from shape_poly import Dim
 
 MOST_UNROLLED_SHIFTS = 16  # more are slow to compile
 
@@ -59,3 +60,7 @@ def _shifted_sum(
 
     zeros = jnp.zeros_like(plane, shape=jax.eval_shape(term, kernel[0], plane).shape)
     return lax.slice_in_dim(lax.scan(step, zeros, kernel)[0], taps - 1, None, axis=axis)
+
+
+def pad(plane: jax.Array, widths: dict[int, Dim]) -> jax.Array:
+    return jnp.pad(plane, [(widths.get(axis, 0),) * 2 for axis in range(-plane.ndim, 0)])

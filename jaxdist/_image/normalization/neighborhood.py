@@ -5,19 +5,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdist._core.exponents import power_of_two_above
-from jaxdist._core.lowering import Lowerings, Op
-from jaxdist._image.normalization import cpu, default, padded
+from jaxdist._image.normalization import primitives
 from jaxdist._image.normalization.correlation import correlate
 from shape_poly import dimension_as_value
-
-_channel_sum = Op("channel_sum", Lowerings(default.channel_sum, cpu=cpu.channel_sum))
-_extreme_magnitudes = Op(
-    "extreme_magnitudes",
-    Lowerings(default.extreme_magnitudes, cpu=cpu.extreme_magnitudes),
-    multiple_results=True,
-)
-_channel_sum.when_padded(padded.channel_sum)
-_extreme_magnitudes.when_padded(padded.extreme_magnitudes)
 
 
 class Neighborhood:
@@ -53,14 +43,14 @@ class Neighborhood:
 
     def _sum(self, x: jax.Array) -> jax.Array:
         """Return the weighted sum around each pixel, as one channel."""
-        plane = _channel_sum(x * self._channel_weight, axis=self._axis)
+        plane = primitives.channel_sum(x * self._channel_weight, axis=self._axis)
         return jnp.expand_dims(correlate(plane, self._kernel, self._uniform), self._axis)
 
 
 def _scale_for_squares(x: jax.Array, threshold: jax.Array) -> jax.Array:
     """Return a factor per image that centres its magnitudes on 1, capped so no square overflows."""
     info = jnp.finfo(x.dtype)
-    smallest, largest = _extreme_magnitudes(x)
+    smallest, largest = primitives.extreme_magnitudes(x)
     bound = float(info.max) ** 0.75  # keeps the factor itself far from overflow and underflow
     smallest = jnp.where(largest == 0, 1, smallest)
     smallest = jnp.clip(jnp.maximum(smallest, threshold), 1 / bound, bound)

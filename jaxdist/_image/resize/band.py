@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxdist._core.kernels import Array
+from jaxdist._image.filters import Array
 from jaxdist._image.resize.casts import to_fixed_point
 from jaxdist._image.resize.coordinates import Line, as_value
 from jaxdist._image.resize.taps import Axis, Rule, Taps, window

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdist._core.dtypes import is_floating, widen, working_dtype
-from jaxdist._core.kernels import Array
+from jaxdist._image.filters import Array
 
 FRACTION_BITS = 22  # of Pillow's weights for 8-bit images
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from jaxdist._core import kernels
+from jaxdist._image import filters
 from jaxdist._image.resize import coordinates, picking, taps
 from jaxdist._image.resize.taps import Rule
 
@@ -31,10 +31,10 @@ class Convention(NamedTuple):
 
 
 _KERNELS: dict[str, tuple[taps.Kernel, int]] = {
-    "linear": (kernels.linear, 1),
-    "cubic": (partial(kernels.cubic, coefficient=-0.5), 2),
+    "linear": (filters.linear, 1),
+    "cubic": (partial(filters.cubic, coefficient=-0.5), 2),
     **{
-        f"lanczos{radius}": (partial(kernels.lanczos, radius=radius), radius)
+        f"lanczos{radius}": (partial(filters.lanczos, radius=radius), radius)
         for radius in (3, 4, 5)
     },
 }
@@ -43,7 +43,7 @@ _ANTIALIASED = {
     name: partial(taps.antialias, kernel=k, radius=r) for name, (k, r) in _KERNELS.items()
 }
 _SHARP_CUBIC = partial(
-    taps.interpolate, kernel=partial(kernels.cubic, coefficient=-0.75), radius=2, repeat_edge=True
+    taps.interpolate, kernel=partial(filters.cubic, coefficient=-0.75), radius=2, repeat_edge=True
 )
 _PILLOW_NEAREST = partial(taps.nearest, picker=picking.pillow_centre)
 _TORCH_NEAREST = partial(taps.torch_nearest, picker=picking.corner_in_float32)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import max_dim, min_dim
 
-from jaxdist._core.kernels import Array
 from jaxdist._core.parts import ceil_divide
+from jaxdist._image.filters import Array
 from shape_poly import Dim, dimension_as_value
 
 LONGEST_AXIS = 2**28  # leaves int32 room for doubled sizes and for a kernel's reach past the ends

@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 
 from jaxdist._core.fusion import isolated
-from jaxdist._core.kernels import Array
 from jaxdist._core.parts import ceil_divide
+from jaxdist._image.filters import Array
 from jaxdist._image.resize.band import MOST_UNROLLED
 from jaxdist._image.resize.coordinates import Line, as_value
 from jaxdist._image.resize.cpu_table import Table, apply_table, stored, tabulate

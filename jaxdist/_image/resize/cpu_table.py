@@ -10,8 +10,8 @@ from jax import lax
 
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.fusion import isolated, opaque_true
-from jaxdist._core.kernels import Array
 from jaxdist._core.parts import ceil_divide
+from jaxdist._image.filters import Array
 from jaxdist._image.resize.band import MOST_UNROLLED, Band
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import take

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._core.kernels import Array
 from jaxdist._core.masking import times_slope
+from jaxdist._image.filters import Array
 from jaxdist._image.resize.band import sum_over_window
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import Pass, Plan, along, take, with_sizes

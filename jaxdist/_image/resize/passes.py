@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._core.kernels import Array
+from jaxdist._image.filters import Array
 from jaxdist._image.resize import band, casts
 from jaxdist._image.resize.coordinates import Line, as_value
 from jaxdist._image.resize.taps import Axis, Rule, Taps

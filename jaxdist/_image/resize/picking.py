@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._core.kernels import Array
+from jaxdist._image.filters import Array
 from jaxdist._image.resize.coordinates import LONGEST_AXIS
 from shape_poly._tracing.numbers.float64 import divide, multiply, rounded
 

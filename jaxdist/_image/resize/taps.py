@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxdist._core.kernels import Array
 from jaxdist._core.masking import with_exact_values
+from jaxdist._image.filters import Array
 from jaxdist._image.resize import picking
 from jaxdist._image.resize.coordinates import Line, as_value
 from shape_poly import Dim

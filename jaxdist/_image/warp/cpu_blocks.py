@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdist._core import kernels
+from jaxdist._image import filters
 from jaxdist._image.warp.default import read
 from jaxdist._image.warp.taps import CUBIC_COEFFICIENT, WIDTHS, Sampling, locate, padded
 from shape_poly import Dim
@@ -118,7 +118,7 @@ def _slopes(profiles: Arrays, tangents: Arrays, lengths: Arrays, tap: Tap) -> Ar
 def _axis_weight(profile: jax.Array, n: jax.Array, place: Place) -> jax.Array:
     if profile.ndim == 2:
         return lax.dynamic_index_in_dim(profile, place, keepdims=False)
-    # Not `kernels.linear`: on a whole pixel, the slope must be the one towards the next.
+    # Not `filters.linear`: on a whole pixel, the slope must be the one towards the next.
     k = jnp.asarray(place, profile.dtype)
     weight = jnp.where(profile < k, profile - (k - 1), k + 1 - profile)
     return jnp.where((profile >= k - 1) & (profile < k + 1) & (place < n), weight, 0)
@@ -138,7 +138,7 @@ def _window(coordinate: jax.Array, n: jax.Array, how: Sampling) -> tuple[jax.Arr
     if how.method != "cubic":
         return start, (pixel - start).astype(fraction.dtype) + fraction, jnp.isnan(fraction)
     steps = jnp.arange(-1, 3, dtype=jnp.int32)[:, None]
-    weights = kernels.cubic(fraction[None] - steps.astype(fraction.dtype), CUBIC_COEFFICIENT)
+    weights = filters.cubic(fraction[None] - steps.astype(fraction.dtype), CUBIC_COEFFICIENT)
     if not wraps:
         neighbours, block = padded(pixel[None] + steps, n, how), start[None] + steps + 1
         lands = (neighbours[None] == block[:, None]) & (block[:, None] < n)

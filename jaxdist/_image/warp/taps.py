@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdist._core import kernels
+from jaxdist._image import filters
 from shape_poly import Dim
 
 WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -59,8 +59,8 @@ def taps(coordinate: jax.Array, n: jax.Array, how: Sampling) -> Taps:
     pixels = pixel[None] + steps
     distances = jnp.where(is_nan, 0, fraction)[None] - steps.astype(fraction.dtype)
     if how.method == "cubic":
-        weights = kernels.cubic(distances, CUBIC_COEFFICIENT)
-    else:  # Not `kernels.linear`: on a whole pixel, the slope must be the one towards the next.
+        weights = filters.cubic(distances, CUBIC_COEFFICIENT)
+    else:  # Not `filters.linear`: on a whole pixel, the slope must be the one towards the next.
         weights = jnp.where(steps == 0, 1 - distances, jnp.where(is_nan, 0, fraction)[None])
     inside = ~is_nan[None] & ((how.padding_mode != "zeros") | ((pixels >= 0) & (pixels < n)))
     return Taps(

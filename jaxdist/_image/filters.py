@@ -1,4 +1,4 @@
-"""Interpolation kernels: the weight of a sample, given its signed distance in pixels.
+"""Interpolation filters: the weight of a sample, given its signed distance in pixels.
 
 Each is exactly 1 at distance 0 and exactly 0 at every other whole distance, so that sampling at a
 pixel's centre returns that pixel and gives its neighbours no weight at all.
