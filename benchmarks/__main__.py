@@ -1,80 +1,77 @@
 """Time jaxdist beside its peers, in interleaved rounds, and print a table for each op."""
 
+import argparse
 import sys
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
-from absl import app, flags
 
-from benchmarks.baseline import Baseline
-from benchmarks.measure import BASELINE_EXPORTED, EXPORTED, OURS, enter, prepare, race
-from benchmarks.results import Result, save, tables
-from benchmarks.rows import chosen_rows
+from benchmarks import command, machine, report, rows, tables
+from benchmarks.measure import Entries, Settings, add_growth
 from benchmarks.workload import Workload
 
-ONLY = flags.DEFINE_multi_string("only", [""], "Run the rows whose 'group: label' contains this.")
-PEERS = flags.DEFINE_list("peers", None, "Compare with these columns alone: PyTorch,exported,copy")
-BASELINE = flags.DEFINE_string("baseline", None, "A checkout of another commit, to time as well.")
-QUICK = flags.DEFINE_bool("quick", False, "Fewer rounds, and noisier figures.")
-GROWTH = flags.DEFINE_bool("growth", False, "Also run ten times the work, but for the random rows.")
-TIMED = flags.DEFINE_bool("timed", True, "With --notimed, only compile and compare the results.")
-SAVE = flags.DEFINE_string("save", None, "Add the figures to this JSON file.")
 
-
-def measure(workload: Workload, baseline: Baseline | None) -> Result | None:
-    budget_seconds = 0.15 if QUICK.value else 0.6
-    contest = workload.build(1)
-    runners = enter(contest, PEERS.value)
-    if baseline:
-        runners += baseline.runners(workload, contest, runners)
-    if not TIMED.value:
-        return None
-    timed = race(runners, budget_seconds)
-    ours = timed.pop(OURS)
-    ratios = {name: runner.seconds / ours.seconds for name, runner in timed.items()}
-    exports_ratio = ratios.pop(BASELINE_EXPORTED, None)
-    if EXPORTED in ratios:
-        ratios[EXPORTED] **= -1
-        if exports_ratio:
-            ratios[BASELINE_EXPORTED] = exports_ratio * ratios[EXPORTED]
-    result = Result(
-        workload.group,
-        workload.label,
-        ours.seconds,
-        ours.compile_seconds,
-        ours.temporary_bytes,
-        ratios,
-        workload.targets,
-        workload.most_seconds,
-        {name: r.temporary_bytes for name, r in timed.items() if name in workload.memory_peers},
-        workload.summarized,
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    flags = command.timing_parser(__doc__)
+    flags.add_argument("--growth", action="store_true", help="also time ten times the work")
+    flags.add_argument("--notimed", action="store_true", help="only check that the results agree")
+    flags.add_argument(
+        "--jobs", type=int, help="rows to compile at once; by default 1, or for a GPU one a core"
     )
-    if GROWTH.value and workload.grows and not workload.summarized:
-        large = race([prepare(OURS, workload.build(10).ours)], budget_seconds)[OURS]
-        result.time_growth = large.seconds / ours.seconds
-        if ours.temporary_bytes:
-            result.memory_growth = large.temporary_bytes / ours.temporary_bytes
-    return result
+    return flags.parse_args(argv)
 
 
-def main(_: Sequence[str]) -> None:
-    workloads = chosen_rows("WORKLOADS", ONLY.value)
-    print(f"JAX {jax.__version__} on {jax.default_backend()}. A ratio is their time over ours.\n")
-    results = []
-    with tempfile.TemporaryDirectory() as links:
-        baseline = Baseline(Path(BASELINE.value), Path(links)) if BASELINE.value else None
-        for workload in workloads:
-            print(f"{workload.title} ...", file=sys.stderr)
-            if result := measure(workload, baseline):
-                print(f"  {result.summary()}", file=sys.stderr)
-                results.append(result)
-                if SAVE.value:
-                    save(Path(SAVE.value), [result])
+def run_together(
+    batch: Sequence[Workload],
+    exported: Collection[str],
+    settings: Settings,
+    flags: argparse.Namespace,
+    log: command.Log,
+) -> None:
+    """Compile some rows side by side. Nothing is timed until the compilers are idle."""
+    entered = []
+    with ThreadPoolExecutor(len(batch)) as pool:
+        settings_here = replace(settings, compilers=pool if len(batch) > 1 else None)
+        for workload in batch:
+            with log.attempt(workload.title):
+                entered.append(Entries(workload, settings_here, workload.title in exported))
+    while entered:
+        entries = entered.pop(0)  # Its arrays go when it is done.
+        workload = entries.workload
+        print(f"{workload.title} ...", file=sys.stderr)
+        with log.attempt(workload.title):
+            if flags.notimed:
+                entries.checked()
+            else:
+                result = entries.timed()
+                if flags.growth and workload.grows and not workload.summarized:
+                    add_growth(result, workload, settings)
+                print(f"  {tables.summary(result)}", file=sys.stderr)
+                log.add(result)
+        for problem in entries.problems:
+            log.add(problem)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = parse(argv)
+    device = command.open_device(flags.device)
+    settings = Settings(device, 0.09 if flags.quick else 0.6, flags.peers)
+    log, known = command.Log(flags, device), rows.workloads()
+    chosen = log.choose("ops", known)
+    # An export takes longer to make than a row takes to time, so `--quick` makes one a group.
+    first_of_group = {row.group: row for row in reversed(known)}.values()
+    exported = {row.title for row in (first_of_group if flags.quick else known)}
+    # On a GPU the calls take microseconds and their compiling seconds, mostly outside the GIL.
+    jobs = flags.jobs or (1 if device.is_host else machine.cores())
+    with device.as_default():
+        for start in range(0, len(chosen), jobs):
+            run_together(chosen[start : start + jobs], exported, settings, flags, log)
             jax.clear_caches()
-    print(tables(results))
+    print(report.everything(log.records))
+    return log.finish()
 
 
 if __name__ == "__main__":
-    app.run(main)
+    sys.exit(main())

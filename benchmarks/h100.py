@@ -1,26 +1,21 @@
 """Compile each op for an H100, with no GPU, and count its kernel launches, waits and temporaries.
 
-It exits with 1 if an op makes the host wait for the device.
+It exits with 1 if a row fails, or if an op makes the host wait for the device.
 """
 
+import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
 from jax.experimental import topologies
 
+from benchmarks import command, report, rows
 from benchmarks.launches import Launches, count_launches
-from benchmarks.results import Count, count_table, save
-from benchmarks.rows import chosen_rows
+from benchmarks.results import Count
 from benchmarks.workload import GpuProgram
-
-ONLY = flags.DEFINE_multi_string("only", [""], "Compile the rows whose label contains this.")
-KERNELS = flags.DEFINE_bool("kernels", False, "List each row's kernels.")
-PLAIN = flags.DEFINE_bool("plain", True, "Also compile the same result in plain JAX.")
-SAVE = flags.DEFINE_string("save", None, "Write the figures to this JSON file.")
 
 
 def compile_for_h100(fn: Callable[..., Any], args: Sequence[Any]) -> jax.stages.Compiled:
@@ -39,34 +34,32 @@ def inspect(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Launches, int]
     return count_launches(compiled.as_text()), compiled.memory_analysis().temp_size_in_bytes
 
 
-def count(row: GpuProgram) -> Count:
+def count(row: GpuProgram, flags: argparse.Namespace) -> Count:
     print(f"{row.label} ...", file=sys.stderr)
     launches, temporary_bytes = inspect(row.fn, row.args)
-    if KERNELS.value:
+    if flags.kernels:
         for name, times in launches.kernels.items():
             print(f"  {times} × {name}", file=sys.stderr)
-    result = Count(
-        row.label,
-        launches.kernels.total(),
-        launches.waits,
-        temporary_bytes,
-        row.most_launches,
-        row.most_temporary_bytes,
-    )
-    if row.plain and PLAIN.value:
+    result = Count(row.label, launches.kernels.total(), launches.waits, temporary_bytes)
+    if row.plain and not flags.noplain:
         launches, result.plain_temporary_bytes = inspect(row.plain, row.args)
         result.plain_launches = launches.kernels.total()
     return result
 
 
-def main(_: Sequence[str]) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = command.parser(__doc__)
+    parser.add_argument("--kernels", action="store_true", help="list each row's kernels")
+    parser.add_argument("--noplain", action="store_true", help="leave out plain JAX's programs")
+    flags = parser.parse_args(argv)
     jax.config.update("jax_platforms", "cpu")  # CUDA's plugin compiles, and opens no device
-    counts = [count(row) for row in chosen_rows("GPU_PROGRAMS", ONLY.value)]
-    print(f"JAX {jax.__version__}, compiled for an H100 and not run.\n\n{count_table(counts)}")
-    if SAVE.value:
-        save(Path(SAVE.value), counts)
-    return int(any(result.waits for result in counts))
+    log = command.Log(flags)
+    for row in log.choose("h100", rows.gpu_programs()):
+        with log.attempt(row.title):
+            log.add(count(row, flags))
+    print(report.everything(log.records))
+    return log.finish() or int(any(result.waits for result in log.records.of_kind(Count)))
 
 
 if __name__ == "__main__":
-    app.run(main)
+    sys.exit(main())

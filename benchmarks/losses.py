@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdist
-from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
+from benchmarks.workload import Contest, GpuProgram, InTorch, Jitted, Plain, Workload, close
 
 TIMED, LARGE = (2048, 256, 32000), (4096, 2048, 131072)  # tokens, features and classes
 CAPPED = (2048, 256, 131072)
@@ -31,16 +31,21 @@ def by_log_prob(hidden, kernel, labels):
     return -jaxdist.Categorical(logits=hidden @ kernel).log_prob(labels)
 
 
-def in_pytorch(hidden, kernel, labels, chunked):
+def in_pytorch(hidden, kernel, labels, tensor, *, chunked):
     import torch
+    import torch.nn.functional as F
 
-    inputs = [torch.tensor(x, requires_grad=True) for x in (hidden, kernel.T.copy())]
-    target = torch.from_numpy(labels).long()
-    options = torch.nn.LinearCrossEntropyOptions() if chunked else None
+    inputs = [tensor(x).requires_grad_() for x in (hidden, kernel.T.copy())]
+    target = tensor(labels).long()
+    if chunked:
+        from torch.nn import LinearCrossEntropyOptions  # An older PyTorch leaves this peer out.
 
     def run():
-        loss = torch.nn.functional.linear_cross_entropy(*inputs, target, options=options)
-        return loss.detach(), *torch.autograd.grad(loss, inputs)
+        if chunked:
+            loss = F.linear_cross_entropy(*inputs, target, options=LinearCrossEntropyOptions())
+        else:
+            loss = F.cross_entropy(F.linear(*inputs), target)
+        return loss, *torch.autograd.grad(loss, inputs)
 
     return Plain(run, lambda results: (results[0], results[1], results[2].T))
 
@@ -52,7 +57,8 @@ def timed(loss, scale):
     args = [hidden, kernel, rng.integers(classes, size=len(hidden), dtype=np.int32)]
     peers = {
         "optax": lambda: Jitted(with_gradients(by_optax), args),
-        "PyTorch": lambda: [in_pytorch(*args, chunked) for chunked in (False, True)],
+        "PyTorch": InTorch(partial(in_pytorch, *args, chunked=False)),
+        "PyTorch in chunks": InTorch(partial(in_pytorch, *args, chunked=True)),
     }
     return Contest(Jitted(with_gradients(loss), args), peers, close(1e-4))
 
@@ -100,7 +106,7 @@ WORKLOADS = [
         memory_peers=["optax"],
     )
     for label, loss, targets in [
-        ("linear_cross_entropy", in_chunks, {"optax": 0.7, "PyTorch": 1}),
+        ("linear_cross_entropy", in_chunks, {"optax": 0.7, "PyTorch|PyTorch in chunks": 1}),
         ("log_prob behind a matmul", by_log_prob, {}),
     ]
 ]
@@ -111,6 +117,7 @@ WORKLOADS.append(
         beside_the_plain_loss,
         {"plain loss": 1 / 1.3},
         grows=False,
+        most_temporary_bytes=64 * 2**20,
         memory_peers=["plain loss"],
     )
 )

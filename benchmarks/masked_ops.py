@@ -10,10 +10,9 @@ import numpy as np
 
 import jaxdist
 import shape_poly
-from benchmarks.workload import Contest, Jitted, Workload, close
+from benchmarks.workload import FULL_BUCKET, Contest, Jitted, Workload, close
 from jaxdist import Categorical
 
-PEER = "jit at the bucket's size"
 FILLED = 0.92  # the true share of each axis that varies
 KEY = np.array([0, 1], np.uint32)
 
@@ -75,7 +74,7 @@ def contest(row, scale):
     traced = {name: np.int32(size) for name, size in sizes.items()}
     return Contest(
         Jitted(lambda args, sizes: masked(*args, **sizes), [padded, traced]),
-        {PEER: lambda: Jitted(row.fn, full)},
+        {FULL_BUCKET: lambda: Jitted(row.fn, full)},
         agrees_at_true_sizes,
     )
 
@@ -201,6 +200,13 @@ ROWS = [
 ]
 
 WORKLOADS = [
-    Workload("Sizes that change: ops", row.label, partial(contest, row), {PEER: 0.5}, grows=False)
+    Workload(
+        "Sizes that change: ops",
+        row.label,
+        partial(contest, row),
+        {FULL_BUCKET: 0.5},
+        grows=False,
+        memory_peers=[FULL_BUCKET],
+    )
     for row in ROWS
 ]

@@ -1,201 +1,174 @@
-"""Write the figures in the given JSON files into docs/performance.md, and draw its chart.
+"""Write a saved run into the tables of docs/performance.md, and draw its chart."""
 
-They replace the same rows of benchmarks/figures.json, which keeps the others. So one op can be
-measured again by itself.
-"""
-
+import argparse
 import re
 import statistics
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from absl import app
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
-
-from benchmarks.measure import BASELINE, BASELINE_EXPORTED, COPY, EXPORTED
-from benchmarks.results import (
-    FLOORS,
-    Count,
-    Result,
-    by_group,
-    figure,
-    load,
-    markdown,
-    megabytes,
-    save,
-)
-from benchmarks.rows import all_rows
+from benchmarks import chart, size_tables
+from benchmarks.reasons import UNKNOWN, reason_for
+from benchmarks.results import Count, Result, Saved
+from benchmarks.tables import figure, grouped, machine_in_words, markdown, megabytes, ratio
+from benchmarks.workload import COPY, EXPORTED, FULL_BUCKET, library_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-FIGURES = Path(__file__).with_name("figures.json")
-# These have columns that are yardsticks and not peers, so the chart leaves them out.
-OVERHEADS = ("export time", "eager calls", "resize of a long signal")
-IN_JAX = (
-    "jnp",
-    "choice",
-    "categorical",
-    "searchsorted",
-    "JAX sort",
-    "map_coordinates",
-    "lax",
-    "lax.conv",
-)
-LIBRARIES = dict.fromkeys(IN_JAX, "JAX") | {"PyTorch asked for 2": "PyTorch"}
-LAST = (COPY, "Temporary, MB")  # columns
-WITH_MEAN = (
-    "resize, linear",
-    "resize, uint8 to uint8",
-    "grid_sample",
-    "grid_sample, value and both gradients",
-)  # these have a target for it
-AGAINST_OURSELVES = {
-    "Against 0.1.0": (lambda row: row.ratios.get(BASELINE), min, "×"),
-    "Export against 0.1.0's": (lambda row: row.ratios.get(BASELINE_EXPORTED), min, "×"),
-    "Export against our `jit`": (lambda row: row.ratios.get(EXPORTED), min, "×"),
-}
-COMPILING_AND_GROWTH = {
-    "Tracing and compiling": (lambda row: row.compile_seconds, max, " s"),
-    "Time at 10×": (lambda row: row.time_growth, max, "×"),
-    "Temporary at 10×": (lambda row: row.memory_growth, max, "×"),
-}
+FIGURES = Path(__file__).with_name("figures.jsonl")
+COMMANDS = ("ops", "sizes", "h100")
+COLUMNS = ("JAX", "PyTorch")
 
 
-def draw_chart(results: Sequence[Result], path: Path) -> None:
-    """Draw a line for each op, with a dot for each of its workloads."""
-    groups = by_group(results)
-    chart = Figure(figsize=(9, 0.26 * len(groups) + 1), layout="constrained")
-    axes = chart.subplots()
-    for group, rows in groups.items():
-        ratios = [row.ratio_to("fastest") for row in rows]
-        colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
-        axes.scatter(ratios, [group] * len(rows), c=colours, s=22, alpha=0.75)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", ylim=(len(groups), -1), title="The fastest peer's time over ours")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.xaxis.set_minor_formatter("")
-    axes.tick_params(labelsize=8)
-    axes.grid(alpha=0.25)
-    chart.savefig(path, dpi=110)
+def median_and_worst(ratios: Sequence[float]) -> str:
+    median, worst = ratio(statistics.median(ratios)), ratio(min(ratios))
+    return median if median == worst else f"{median} ({worst.removesuffix('×')})"
 
 
-def op_of(group: str) -> str:
-    return re.split(",| from| without", group)[0]
-
-
-def by_op(results: Sequence[Result]) -> dict[str, list[Result]]:
-    ops = dict.fromkeys(op_of(row.group) for row in results)
-    return {op: [row for row in results if op_of(row.group) == op] for op in ops}
-
-
-def by_library(row: Result) -> dict[str, float]:
-    """Return the ratio to each library's fastest way, and to the yardsticks."""
-    ratios: dict[str, float] = {}
-    for name, ratio in row.ratios.items():
-        if name not in FLOORS:
-            column = LIBRARIES.get(name, name)
-            ratios[column] = min(ratio, ratios.get(column, ratio))
-    return ratios
-
-
-def line_of(row: Result) -> dict[str, str]:
-    missed = {LIBRARIES.get(n, n) for n, ratio in row.peers.items() if ratio < row.target(n)}
+def group_line(group: str, results: Sequence[Result]) -> dict[str, str]:
+    pairs = (pair for result in results for pair in result.by_library().items())
+    cells = {
+        name: median_and_worst([value for _, value in column])
+        for name, column in grouped(pairs, lambda pair: pair[0]).items()
+        if name not in (COPY, EXPORTED)
+    }
+    others = [f"{name} {cell}" for name, cell in cells.items() if name not in COLUMNS]
+    median_time = figure(statistics.median(result.seconds for result in results), " ms", 1e3, 2)
     return {
-        "Workload": row.label,
-        "Ours, ms": figure(row.seconds, scale=1e3),
-        **{name: bold(figure(x, "×"), name in missed) for name, x in by_library(row).items()},
-        "Temporary, MB": row.memory() if row.peer_temporary_bytes else "",
+        "Workloads": group,
+        **{name: cells.get(name, "") for name in COLUMNS},
+        "Others": ", ".join(others) if cells else f"none; ours takes {median_time}",
     }
 
 
-def summary_line(label: str, statistic: Callable, rows: Sequence[Result]) -> dict[str, str]:
-    ratios = [by_library(row) for row in rows]
-    names = dict.fromkeys(name for row in ratios for name in row if name != COPY)
-    columns = {name: [row[name] for row in ratios if name in row] for name in names}
-    return {"Workload": label} | {name: figure(statistic(x), "×") for name, x in columns.items()}
+def other_figures(results: Sequence[Result]) -> Iterator[str]:
+    if exports := [row.ratios[EXPORTED] for row in results if EXPORTED in row.ratios]:
+        yield f"An export, which has no native kernel, has {median_and_worst(exports)} our speed."
+    if compiling := [row.compile_seconds for row in results if row.compile_seconds]:
+        median, most = (figure(f(compiling), " s", digits=2) for f in (statistics.median, max))
+        yield f"Tracing and compiling a workload takes a median of {median}, and at most {most}."
+    if growth := [row.time_growth for row in results if row.time_growth]:
+        median, most = (ratio(f(growth)) for f in (statistics.median, max))
+        yield f"Ten times the work takes a median of {median} the time, and at most {most}."
+    for row in results:
+        if row.label == "linear_cross_entropy" and "optax" in row.peer_temporary_bytes:
+            ours, theirs = map(megabytes, (row.temporary_bytes, row.peer_temporary_bytes["optax"]))
+            yield f"`linear_cross_entropy` needs {ours} MB of temporaries, and optax {theirs} MB."
 
 
-def bold(text: str, wanted: bool) -> str:
-    return f"**{text}**" if wanted else text
+def ops(results: Sequence[Result]) -> str:
+    unmasked = [row for row in results if FULL_BUCKET not in row.ratios]
+    groups = grouped(unmasked, lambda row: row.group).items()
+    table = markdown([group_line(group, rows) for group, rows in groups])
+    return "\n".join([table, "", *other_figures(unmasked)])
 
 
-def op_table(op: str, results: Sequence[Result]) -> str:
+def losing(results: Sequence[Result]) -> list[Result]:
+    return [row for row in results if row.peers and row.against_fastest < 1]
+
+
+def losers_of_group(group: str, rows: Sequence[Result]) -> str:
+    """Name each row, but of a random group only the worst."""
+
+    def against(row: Result) -> str:
+        peer = library_of(min(row.peers, key=row.peers.get))
+        return f"{row.label} ({ratio(row.against_fastest)} {peer})"
+
+    if rows[0].summarized and len(rows) > 1:
+        worst = min(rows, key=lambda row: row.against_fastest)
+        return f"**{group}**: {len(rows)} rows, at worst {against(worst)}"
+    return f"**{group}**: {'; '.join(map(against, rows))}"
+
+
+def losers(results: Sequence[Result]) -> str:
     lines = []
-    for group, rows in by_group(results).items():
-        if group != op:
-            lines.append({"Workload": f"*{group.removeprefix(op).lstrip(', ')}*"})
-        if rows[0].summarized:
-            lines.append(summary_line(f"median of {len(rows)}", statistics.median, rows))
-            lines.append(summary_line("worst", min, rows))
-            continue
-        lines += map(line_of, rows)
-        if group in WITH_MEAN:
-            lines.append(summary_line("geometric mean", statistics.geometric_mean, rows))
-    columns = sorted(dict.fromkeys(name for line in lines for name in line), key=LAST.__contains__)
-    return f"### {op}\n\n{markdown([dict.fromkeys(columns, '') | line for line in lines])}\n"
+    for reason, rows in grouped(losing(results), reason_for).items():
+        groups = grouped(rows, lambda row: row.group).items()
+        cell = "<br>".join(losers_of_group(*group) for group in groups)
+        lines.append({"Rows": cell, "Reason": reason})
+    return markdown(lines)
 
 
-def worst_table(results: Sequence[Result], columns: Mapping[str, tuple]) -> str:
-    """Return each op's worst row. A column has a figure to read, the worst of them, and a unit."""
-
-    def cell(rows: Sequence[Result], read: Callable, worst: Callable, unit: str) -> str:
-        return figure(worst((x for x in map(read, rows) if x is not None), default=None), unit)
-
-    lines = [
-        {"Op": op} | {title: cell(rows, *column) for title, column in columns.items()}
-        for op, rows in by_op(results).items()
-    ]
-    return markdown([line for line in lines if set(line.values()) != {line["Op"], "–"}]) + "\n"
+def sizes(saved: Saved) -> str:
+    text = size_tables.everything(saved)
+    if masked := [row for row in saved.of_kind(Result) if FULL_BUCKET in row.ratios]:
+        speeds = median_and_worst([row.ratios[FULL_BUCKET] for row in masked])
+        worst = min(masked, key=lambda row: row.ratios[FULL_BUCKET]).label
+        text += f"\nOur ops under `masked` keep {speeds} their speed; the worst is {worst}."
+    return text
 
 
-def count_table(counts: Sequence[Count]) -> str:
-    def beside(ours: str, plain: str) -> str:
-        return ours if plain == "–" else f"{ours} ({plain})"
+def span(values: Sequence[float | None], form: Callable[[float], str]) -> str:
+    known = [value for value in values if value is not None]
+    return "–".join(dict.fromkeys(map(form, (min(known), max(known))))) if known else ""
+
+
+def counts(results: Sequence[Count]) -> str:
+    """Programs that differ only after their title's first comma and sizes share a line."""
+
+    def op_of(count: Count) -> str:
+        return re.split(r", (?=\d|gradient|cubic|[a-z]+ 512)| of 64", count.title)[0]
+
+    def beside(rows: Sequence[Count], field: str, form: Callable[[float], str]) -> str:
+        ours, plain = ([getattr(row, x + field) for row in rows] for x in ("", "plain_"))
+        return span(ours, form) + f" ({span(plain, form)})" * (None not in plain)
 
     lines = [
         {
-            "Program": bold(count.title, not all(count.verdicts().values())),
-            "Launches": beside(figure(count.launches), figure(count.plain_launches)),
-            "Temporary, MB": beside(
-                *map(megabytes, (count.temporary_bytes, count.plain_temporary_bytes))
-            ),
+            "Programs": op,
+            "Launches": beside(rows, "launches", str),
+            "Temporaries, MB": beside(rows, "temporary_bytes", lambda x: f"{x / 1e6:.0f}"),
         }
-        for count in counts
+        for op, rows in grouped(results, op_of).items()
     ]
-    return markdown(lines) + "\n"
+    waiting = "; ".join(row.title for row in results if row.waits)
+    waits = f"These have a wait: {waiting}." if waiting else "No program has a wait."
+    return f"{markdown(lines)}\n\n{waits}"
 
 
-def fill(page: str, name: str, text: str) -> str:
-    between = rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)"
-    return re.sub(between, lambda _: f"\n{text}\n", page, flags=re.DOTALL)
+def fill(page: str, saved: Saved) -> str:
+    """Replace what stands between each `<!-- name -->` and the next `<!-- end -->`."""
+    results = saved.of_kind(Result)
+    parts = {
+        "machine": machine_in_words(saved.machine),
+        "sizes": sizes(saved),
+        "ops": ops(results),
+        "losers": losers(results),
+        "counts": counts(saved.of_kind(Count)),
+    }
+    for name, text in parts.items():
+        before, opening, rest = page.partition(f"<!-- {name} -->\n")
+        page = f"{before}{opening}\n{text}\n\n{rest[rest.index('<!-- end -->') :]}"
+    return page
 
 
-def figures_of(listing: str) -> list[Any]:
-    """Return the figures of the rows that exist today, in their order."""
-    measured, titles = load(FIGURES), [row.title for row in all_rows(listing)]
-    for title in titles:
-        if title not in measured:
-            print(f"not measured: {title}", file=sys.stderr)
-    return [measured[title] for title in titles if title in measured]
+def gaps(saved: Saved) -> list[str]:
+    return [
+        *(f"Not run: {command}" for command in COMMANDS if command not in saved.plans),
+        *(f"Not measured: {title}" for title in saved.missing()),
+        *map(str, saved.problems),
+    ]
 
 
-def main(argv: Sequence[str]) -> None:
-    for path in argv[1:]:
-        save(FIGURES, load(Path(path)).values())
-    results, counts = figures_of("WORKLOADS"), figures_of("GPU_PROGRAMS")
-    FIGURES.unlink()  # rows that no longer exist go with it
-    save(FIGURES, results + counts)
-    page = fill(PAGE.read_text(), "tables", "\n".join(starmap(op_table, by_op(results).items())))
-    page = fill(page, "floors", worst_table(results, AGAINST_OURSELVES))
-    page = fill(page, "growth", worst_table(results, COMPILING_AND_GROWTH))
-    PAGE.write_text(fill(page, "counts", count_table(counts)))
-    charted = [r for r in results if r.peers and r.group not in OVERHEADS]
-    draw_chart(charted, PAGE.with_suffix(".png"))
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, nargs="?", default=FIGURES, help="what --save wrote")
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page to fill")
+    parser.add_argument("--partial", action="store_true", help="write even if rows are missing")
+    flags = parser.parse_args(argv)
+    saved = Saved.load(flags.file)
+    for gap in gaps(saved):
+        print(gap, file=sys.stderr)
+    if gaps(saved) and not flags.partial:
+        print("Finish the run with --resume, or pass --partial.", file=sys.stderr)
+        return 1
+    results = saved.of_kind(Result)
+    for row in losing(results):
+        if reason_for(row) == UNKNOWN:
+            print(f"No reason in reasons.py: {row.title}", file=sys.stderr)
+    flags.page.write_text(fill(flags.page.read_text(encoding="utf-8"), saved), encoding="utf-8")
+    chart.draw(results, flags.page.with_suffix(".png"))
+    return 0
 
 
 if __name__ == "__main__":
-    app.run(main)
+    sys.exit(main())

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdist
-from benchmarks.workload import Contest, Jitted, Plain, Workload
+from benchmarks.workload import Contest, InTorch, Jitted, Plain, Workload
 
 VOCABULARY = 50304
 TOP_P = 0.9
@@ -54,13 +54,13 @@ def sampling(batch, classes, draws, scale, *, replacement=True, from_logits=Fals
     def categorical(key, logits):
         return jax.random.categorical(key, logits, shape=(draws, batch), replace=replacement).T
 
-    def pytorch(count):
+    def pytorch(count, tensor):
         import torch
 
-        tensor = torch.from_numpy(rows)
+        given = tensor(rows)
 
         def run():
-            weights = tensor.softmax(-1) if from_logits else tensor
+            weights = given.softmax(-1) if from_logits else given
             return torch.multinomial(weights, count, replacement)[:, :draws]
 
         return Plain(run)
@@ -69,10 +69,10 @@ def sampling(batch, classes, draws, scale, *, replacement=True, from_logits=Fals
         "choice": lambda: Jitted(
             lambda key, rows: jax.vmap(choice)(jax.random.split(key, batch), rows), [key, rows]
         ),
-        "PyTorch": lambda: pytorch(draws),
+        "PyTorch": InTorch(functools.partial(pytorch, draws)),
     }
     if draws == 1:  # for one draw PyTorch makes noise for every class; for two, a cumulative sum
-        peers["PyTorch asked for 2"] = lambda: pytorch(2)
+        peers["PyTorch asked for 2"] = InTorch(functools.partial(pytorch, 2))
     if logits.size * (draws if replacement else 1) <= MOST_NOISE:
         peers["categorical"] = lambda: Jitted(categorical, [key, logits])
     return Contest(
@@ -97,11 +97,13 @@ def nucleus_sampling(batch, classes, scale):
         cut = descending[(descending.cumsum() < TOP_P).sum()]
         return jax.random.choice(key, classes, p=jnp.where(probs >= cut, probs, 0))
 
-    def pytorch():
+    def pytorch(tensor):
         import torch
 
+        given = tensor(logits)
+
         def run():
-            probs, order = torch.from_numpy(logits).softmax(-1).sort(descending=True)
+            probs, order = given.softmax(-1).sort(descending=True)
             probs.masked_fill_(probs.cumsum(-1) - probs >= TOP_P, 0)
             return order.gather(-1, torch.multinomial(probs, 2, True)[:, :1])
 
@@ -110,7 +112,7 @@ def nucleus_sampling(batch, classes, scale):
     def batched(key, logits):
         return jax.vmap(sort_in_jax)(jax.random.split(key, len(logits)), logits)
 
-    peers = {"JAX sort": lambda: Jitted(batched, [key, logits]), "PyTorch": pytorch}
+    peers = {"JAX sort": lambda: Jitted(batched, [key, logits]), "PyTorch": InTorch(pytorch)}
     return Contest(Jitted(ours, [key, logits]), peers, same_distribution(logits))
 
 
@@ -123,20 +125,21 @@ def per_request_decoding(batch, classes, scale):
     top_p, min_p = (rng.choice(np.float32(x), batch) for x in ([0.8, 0.95, 1], [0, 0, 0.05]))
     args = [jax.random.key(0), logits, temperature, top_k, top_p, min_p]
 
-    def pytorch():
+    def pytorch(tensor):
         import torch
 
-        z, t, k, p, m = (torch.from_numpy(x.reshape(batch, -1)) for x in args[1:])
+        z, t, k, p, m = (tensor(x.reshape(batch, -1)) for x in args[1:])
+        ranks = tensor(np.arange(classes))
 
         def run():
             ordered, order = (z / t.clamp(min=1e-6)).sort(descending=True)
-            probs = ordered.masked_fill_(torch.arange(classes) >= k, -torch.inf).softmax(-1)
+            probs = ordered.masked_fill_(ranks >= k, -torch.inf).softmax(-1)
             probs.masked_fill_((probs.cumsum(-1) - probs >= p) | (probs < m * probs[:, :1]), 0)
             return order.gather(-1, torch.multinomial(probs, 2, True)[:, :1])
 
         return Plain(run)
 
-    peers = {"JAX sort": lambda: Jitted(decode_by_sorting, args), "PyTorch": pytorch}
+    peers = {"JAX sort": lambda: Jitted(decode_by_sorting, args), "PyTorch": InTorch(pytorch)}
     return Contest(Jitted(decode, args), peers, same_distribution(logits))
 
 
@@ -200,27 +203,27 @@ def log_prob(labels_shape, batch, classes, scale, *, gradient):
 
         return jitted(lambda logits, labels: CategoricalLogits(logits).log_prob(labels))
 
-    def pytorch():
+    def pytorch(tensor):
         import torch
 
-        tensor = torch.from_numpy(logits).requires_grad_(gradient)
-        index = torch.from_numpy(labels.T.copy()).long()
+        given = tensor(logits).requires_grad_(gradient)
+        index = tensor(labels.T.copy()).long()
 
         def run():
             if labels_shape:
-                values = tensor.log_softmax(-1).gather(-1, index).T
+                values = given.log_softmax(-1).gather(-1, index).T
             else:
-                values = -torch.nn.functional.cross_entropy(tensor, index, reduction="none")
+                values = -torch.nn.functional.cross_entropy(given, index, reduction="none")
             if not gradient:
                 return values
             mean = values.mean()
-            return mean.detach(), *torch.autograd.grad(mean, tensor)
+            return mean, *torch.autograd.grad(mean, given)
 
         return Plain(run)
 
     return Contest(
         jitted(lambda logits, labels: jaxdist.Categorical(logits=logits).log_prob(labels)),
-        {"optax": optax_, "distrax": distrax_, "numpyro": numpyro_, "PyTorch": pytorch},
+        {"optax": optax_, "distrax": distrax_, "numpyro": numpyro_, "PyTorch": InTorch(pytorch)},
         bandwidth_bound=not labels_shape,
     )
 

@@ -7,7 +7,16 @@ import jax
 import numpy as np
 
 import jaxdist
-from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+from benchmarks.workload import (
+    Contest,
+    HostOnly,
+    InTorch,
+    Jitted,
+    Plain,
+    Workload,
+    assert_within,
+    close,
+)
 
 SIZES = {  # (batch, height, width, channels), then the new height and width
     "1080p → 224²": ((1, 1080, 1920, 3), (224, 224)),
@@ -90,7 +99,7 @@ def jax_layouts(job, cotangent=None):
             yield Jitted(partial(backward, resize), args, as_ours)
 
 
-def torch_layouts(job, cotangent=None):
+def torch_layouts(job, tensor, cotangent=None):
     import torch
 
     def resize(images, antialias):
@@ -98,18 +107,18 @@ def torch_layouts(job, cotangent=None):
         mode = TORCH_MODES[job.method]
         return torch.nn.functional.interpolate(images, job.size, mode=mode, antialias=antialias)
 
-    def tensor(array, layout):
-        return torch.from_numpy(array).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    def arranged(array, layout):
+        return tensor(array).permute(0, 3, 1, 2).contiguous(memory_format=layout)
 
     # Where an image grows, linear gives the same result without antialiasing, and sooner.
     antialias = job.method == "cubic" or (job.method == "linear" and job.shrinks)
     for layout in (torch.channels_last, torch.contiguous_format):
-        images = tensor(job.images, layout)
+        images = arranged(job.images, layout)
         run = partial(resize, images, antialias)
         if cotangent is not None:
             result = resize(images.requires_grad_(), antialias)
             run = partial(
-                torch.autograd.grad, result, images, tensor(cotangent, layout), retain_graph=True
+                torch.autograd.grad, result, images, arranged(cotangent, layout), retain_graph=True
             )
         yield Plain(run, lambda out: channels_last(out if cotangent is None else out[0]))
 
@@ -139,14 +148,17 @@ def agree_on_pixels(job, ours, theirs):
 
 def within_one_level(ours, theirs):
     """On bytes, the peers round after each axis or in fixed point."""
-    np.testing.assert_allclose(np.float32(ours), np.float32(theirs), rtol=0, atol=1.01)
+    assert_within(1.01, ours, theirs)
 
 
 def forward(shape, size, scale, *, dtype=np.float32, with_opencv=False, **options):
     job = Job(draw(shape, scale, dtype), size, **options)
-    peers = {"JAX": lambda: [*jax_layouts(job)], "PyTorch": lambda: [*torch_layouts(job)]}
+    peers = {
+        "JAX": lambda: [*jax_layouts(job)],
+        "PyTorch": InTorch(lambda tensor: [*torch_layouts(job, tensor)]),
+    }
     if with_opencv:  # area is its only method that antialiases
-        peers["OpenCV"] = partial(opencv, job, "area" if job.shrinks else "linear")
+        peers["OpenCV"] = HostOnly(partial(opencv, job, "area" if job.shrinks else "linear"))
     as_ours = channels_last if job.channels_first else np.asarray
     return Contest(
         Jitted(job.ours(), [job.layout(job.images)], as_ours),
@@ -164,7 +176,7 @@ def gradient(shape, size, scale):
         Jitted(partial(backward, job.ours()), [job.images, cotangent]),
         {
             "JAX": lambda: [*jax_layouts(job, cotangent)],
-            "PyTorch": lambda: [*torch_layouts(job, cotangent)],
+            "PyTorch": InTorch(lambda tensor: [*torch_layouts(job, tensor, cotangent)]),
         },
         AGREE,
         export_specs=["b, h, w, _", "b, ..."],
@@ -175,7 +187,7 @@ def gradient(shape, size, scale):
 def as_opencv(shape, size, scale):
     job = Job(draw(shape, scale), size)
     ours = Jitted(job.ours(convention="opencv"), [job.images])
-    return Contest(ours, {"OpenCV": partial(opencv, job, "linear")})
+    return Contest(ours, {"OpenCV": HostOnly(partial(opencv, job, "linear"))})
 
 
 def long_signal(scale):
@@ -202,18 +214,27 @@ def very_long_signal(n_in, n_out, scale):
         return Plain(lambda: jax.block_until_ready([*map(shrink, copies)]), check=lambda *_: None)
 
     ours = Jitted(partial(jaxdist.resize, shape=(scale * n_out,)), [signal])
-    return Contest(ours, {"Pillow": by_pillow, "pieces of 2^18": in_pieces})
+    return Contest(ours, {"Pillow": HostOnly(by_pillow), "pieces of 2^18": in_pieces})
+
+
+def torch_byte_resizer(images, size, dtype="uint8"):
+    """PyTorch resizes bytes only on a CPU. Elsewhere they have to pass through float32."""
+    import torch
+
+    resize = partial(torch.nn.functional.interpolate, size=size, mode="bilinear", antialias=True)
+    if images.is_cpu:
+        return resize
+    if dtype == "uint8":
+        return lambda x: resize(x.float()).round_().byte()
+    return lambda x: resize(x.float())
 
 
 def bytes_to_bytes(shape, size, scale):
     job = Job(draw(shape, scale, np.uint8), size)
 
-    def by_torch():
-        import torch
-
-        images = torch.from_numpy(job.images).permute(0, 3, 1, 2)
-        interpolate = partial(torch.nn.functional.interpolate, mode="bilinear", antialias=True)
-        return Plain(partial(interpolate, images, size), channels_last)
+    def by_torch(tensor):
+        images = tensor(job.images).permute(0, 3, 1, 2)
+        return Plain(partial(torch_byte_resizer(images, size), images), channels_last)
 
     def by_pillow():
         from PIL import Image
@@ -224,9 +245,11 @@ def bytes_to_bytes(shape, size, scale):
         )
 
     peers = {
-        "PyTorch": by_torch,
-        "Pillow": by_pillow,
-        "OpenCV": partial(opencv, job, "area" if job.shrinks else "linear", within_one_level),
+        "PyTorch": InTorch(by_torch),
+        "Pillow": HostOnly(by_pillow),
+        "OpenCV": HostOnly(
+            partial(opencv, job, "area" if job.shrinks else "linear", within_one_level)
+        ),
     }
     return Contest(
         Jitted(lambda x: job.ours(dtype=np.uint8)(x), [job.images]), peers, within_one_level
@@ -253,7 +276,7 @@ def ordinary_workloads(count=20):
 
 def doubling(shape, scale):
     job = Job(draw(shape, scale), (2 * shape[1], 2 * shape[2]))
-    peers = {"PyTorch": lambda: [*torch_layouts(job)]}
+    peers = {"PyTorch": InTorch(lambda tensor: [*torch_layouts(job, tensor)])}
     return Contest(Jitted(job.ours(), [job.images]), peers, AGREE, bandwidth_bound=True)
 
 

@@ -19,9 +19,10 @@ def with_gradient(label, shape, new_shape):
         for resize in (jaxdist.resize, jax.image.resize)
     )
     is_long = max(shape) > 10**6  # JAX's dense matrix would not fit
-    yield GpuProgram(f"resize, {label}", ours, [floats(shape)], 4, plain=None if is_long else plain)
+    op = "resize of a long signal" if is_long else "resize"
+    yield GpuProgram(f"{op}, {label}", ours, [floats(shape)], 4, plain=None if is_long else plain)
     yield GpuProgram(
-        f"resize, gradient, {label}",
+        f"{op}, gradient, {label}",
         partial(backward, ours),
         [floats(shape), floats(new_shape)],
         4,

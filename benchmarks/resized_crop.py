@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdist
-from benchmarks.resize import channels_last, draw, within_one_level
-from benchmarks.workload import Contest, Jitted, Plain, Workload, close
+from benchmarks.resize import channels_last, draw, torch_byte_resizer, within_one_level
+from benchmarks.workload import Contest, InTorch, Jitted, Plain, Workload, close
 
 BATCH, SIZE = (64, 512, 512, 3), (224, 224)
 
@@ -35,15 +35,13 @@ def agree_inside(ours, theirs):
     within_one_level(ours[:, 2:-2, 2:-2], theirs[:, 2:-2, 2:-2])
 
 
-def torch_loop(images, boxes):
-    import torch
-
-    tensor, corners = torch.from_numpy(images).permute(0, 3, 1, 2), boxes.astype(int).tolist()
-    resize = partial(torch.nn.functional.interpolate, size=SIZE, mode="bilinear", antialias=True)
+def torch_loop(images, boxes, dtype, tensor):
+    batch, corners = tensor(images).permute(0, 3, 1, 2), boxes.astype(int).tolist()
+    resize = torch_byte_resizer(batch, SIZE, dtype)
 
     def run():
         return [
-            resize(tensor[i : i + 1, :, y0:y1, x0:x1]) for i, (x0, y0, x1, y1) in enumerate(corners)
+            resize(batch[i : i + 1, :, y0:y1, x0:x1]) for i, (x0, y0, x1, y1) in enumerate(corners)
         ]
 
     return Plain(run, lambda crops: channels_last(np.concatenate(crops)), within_one_level)
@@ -56,7 +54,7 @@ def random_crops(dtype, scale):
         Jitted(partial(jaxdist.resized_crop, shape=SIZE, dtype=dtype), args),
         {
             "JAX": lambda: Jitted(by_scale_and_translate, args, check=agree_inside),
-            "PyTorch": partial(torch_loop, *args),
+            "PyTorch": InTorch(partial(torch_loop, *args, dtype)),
         },
         # An export sums in another order than the kernel, so a half can round the other way.
         within_one_level if dtype == "uint8" else close(1e-4),

@@ -1,14 +1,47 @@
-"""The figures of a run, and the Markdown tables made from them."""
+"""The figures of a run, and the file that holds them: a line of JSON for each record."""
 
 import json
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from benchmarks.measure import BASELINE, BASELINE_EXPORTED, COPY, EXPORTED
+from benchmarks.workload import YARDSTICKS, library_of
 
-FLOORS = {EXPORTED: 0.67, BASELINE: 0.9, BASELINE_EXPORTED: 0.8}  # for every row
+T = TypeVar("T")
+JIT, TORCH = "jax.jit", "PyTorch"  # the peers of a whole run
+
+
+@dataclass
+class Machine:
+    processor: str
+    cores: int
+    gpu: str | None
+    kernels: str | None  # the instruction set of the native kernels in use
+    versions: Mapping[str, str]
+    allocator_settings: Sequence[str]  # environment variables that could change the allocator
+
+
+@dataclass
+class Plan:
+    """A command's record of all its rows, chosen or not, which shows what a file lacks."""
+
+    title: str
+    rows: Sequence[str]
+
+
+@dataclass
+class Problem:
+    """A row, or one peer of it, that gave no figure."""
+
+    title: str
+    peer: str | None
+    reason: str
+    is_failure: bool  # False where a library is merely not installed
+
+    def __str__(self) -> str:
+        what = f"{self.peer} in {self.title}" if self.peer else self.title
+        return f"{'FAILED' if self.is_failure else 'Left out'}: {what} ({self.reason})"
 
 
 @dataclass
@@ -20,11 +53,7 @@ class Result:
     seconds: float
     compile_seconds: float | None
     temporary_bytes: int | None
-    # The peer's time over ours. For EXPORTED, our jit's over our export's, and for
-    # BASELINE_EXPORTED, the baseline's export's over our export's.
-    ratios: dict[str, float]
-    targets: Mapping[str, float]
-    most_seconds: float | None = None
+    ratios: dict[str, float]  # a peer's time over ours; for EXPORTED, ours over the export's
     peer_temporary_bytes: Mapping[str, int] = field(default_factory=dict)
     summarized: bool = False
     time_growth: float | None = None  # at ten times the work
@@ -36,38 +65,18 @@ class Result:
 
     @property
     def peers(self) -> dict[str, float]:
-        return {name: ratio for name, ratio in self.ratios.items() if name not in (*FLOORS, COPY)}
+        return {name: ratio for name, ratio in self.ratios.items() if name not in YARDSTICKS}
 
-    def ratio_to(self, rivals: str) -> float | None:
-        """Return the ratio to the fastest of a target's rivals, or None if none of them ran."""
-        names = self.peers if rivals == "fastest" else rivals.split("|")
-        return min((self.ratios[name] for name in names if name in self.ratios), default=None)
+    @property
+    def against_fastest(self) -> float:
+        return min(self.peers.values())
 
-    def target(self, peer: str) -> float:
-        """Return the least ratio that is wanted against a peer."""
-        wanted = self.targets.items()
-        return max(
-            (x for who, x in wanted if who == "fastest" or peer in who.split("|")), default=0
-        )
-
-    def verdicts(self) -> dict[str, bool]:
-        """Return whether each target is met. A floor is listed only where it is not."""
-        verdicts = {}
-        for rivals, least in {**FLOORS, **self.targets}.items():
-            ratio = self.ratio_to(rivals)
-            if ratio is not None and (rivals in self.targets or ratio < least):
-                verdicts[f"{least:.3g}× {rivals.replace('|', ' and ')}"] = ratio >= least
-        if limit := self.most_seconds:
-            verdicts[figure(limit, " ms", 1e3)] = self.seconds <= limit
-        return verdicts
-
-    def memory(self) -> str:
-        peers = [f"{name}: {megabytes(size)}" for name, size in self.peer_temporary_bytes.items()]
-        return megabytes(self.temporary_bytes) + f" ({', '.join(peers)})" * bool(peers)
-
-    def summary(self) -> str:
-        ratios = (f"{figure(ratio, '×')} {name}" for name, ratio in self.ratios.items())
-        return "; ".join([figure(self.seconds, " ms", 1e3), *ratios])
+    def by_library(self) -> dict[str, float]:
+        """Return the ratio to each library's fastest way, and to the yardsticks."""
+        ratios: dict[str, float] = {}
+        for name, ratio in self.ratios.items():
+            ratios[library_of(name)] = min(ratio, ratios.get(library_of(name), ratio))
+        return ratios
 
 
 @dataclass
@@ -78,100 +87,91 @@ class Count:
     launches: int
     waits: int
     temporary_bytes: int
-    most_launches: int | None
-    most_temporary_bytes: float | None
     plain_launches: int | None = None
     plain_temporary_bytes: int | None = None
 
-    def verdicts(self) -> dict[str, bool]:
-        verdicts = {"no wait": False} if self.waits else {}
-        if self.most_launches is not None:
-            verdicts[f"{self.most_launches} launches"] = self.launches <= self.most_launches
-        if (limit := self.most_temporary_bytes) is not None:
-            verdicts[f"{megabytes(limit)} MB"] = self.temporary_bytes <= limit
-        return verdicts
+
+@dataclass
+class Training:
+    """A whole run on sizes that change. Each figure is by contestant."""
+
+    title: str
+    description: str
+    seconds: dict[str, float] = field(default_factory=dict)  # with compiling
+    compilations: dict[str, int] = field(default_factory=dict)
+    warm_seconds: dict[str, float] = field(default_factory=dict)
+    estimated_from: int | None = None  # the steps that `jax.jit` took, if it did not take all
 
 
-def load(path: Path) -> dict[str, Result | Count]:
-    rows = [(Count if "launches" in row else Result)(**row) for row in json.loads(path.read_text())]
-    return {row.title: row for row in rows}
+@dataclass
+class Step:
+    """One padded step. Each figure is that of `jax.jit` at the bucket's size, over ours."""
+
+    title: str
+    time: float
+    temporaries: float
+    first_compilation: float
+    next_compilation: float
 
 
-def save(path: Path, rows: Iterable[Result | Count]) -> None:
-    """Add rows to a file, in place of those that it has by the same titles."""
-    merged = (load(path) if path.exists() else {}) | {row.title: row for row in rows}
+@dataclass
+class Pair:
+    """The time of one call of ours, and of one other."""
+
+    title: str
+    seconds: float
+    peer_seconds: float
+
+
+Row = Result | Count | Training | Step | Pair
+Record = Machine | Plan | Problem | Row
+KINDS = {kind.__name__: kind for kind in Record.__args__}
+
+
+def append(path: Path, record: Record) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    lines = (json.dumps(asdict(row), ensure_ascii=False) for row in merged.values())
-    path.write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    with path.open("a", encoding="utf-8") as file:
+        print(json.dumps({type(record).__name__: asdict(record)}, ensure_ascii=False), file=file)
 
 
-def figure(value: float | None, unit: str = "", scale: float = 1) -> str:
-    return "–" if value is None else f"{float(f'{value * scale:.3g}'):g}{unit}"
+@dataclass
+class Saved:
+    """What a file holds. Where a row was tried again, its last attempt counts."""
 
+    machine: Machine | None = None
+    plans: dict[str, Plan] = field(default_factory=dict)
+    rows: dict[str, Row] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
 
-def megabytes(size: float | None) -> str:
-    return figure(size, scale=1e-6)
+    @classmethod
+    def load(cls, path: Path) -> "Saved":
+        saved = cls()
+        for line in path.read_text(encoding="utf-8").splitlines():
+            ((kind, fields),) = json.loads(line).items()
+            saved.add(KINDS[kind](**fields))
+        return saved
 
+    def add(self, record: Record) -> None:
+        if isinstance(record, Machine):
+            self.machine = record
+        elif isinstance(record, Plan):
+            self.plans[record.title] = record
+        elif isinstance(record, Problem) and record.peer:  # It follows its row.
+            self.problems.append(record)
+        else:
+            self.rows.pop(record.title, None)
+            self.problems = [x for x in self.problems if x.title != record.title]
+            if isinstance(record, Problem):
+                self.problems.append(record)
+            else:
+                self.rows[record.title] = record
 
-def in_words(verdicts: Mapping[str, bool]) -> str:
-    return "; ".join(f"{name}: {'met' if met else '**missed**'}" for name, met in verdicts.items())
+    def planned(self) -> list[str]:
+        return [title for plan in self.plans.values() for title in plan.rows]
 
+    def missing(self) -> list[str]:
+        return [title for title in self.planned() if title not in self.rows]
 
-def markdown(rows: Sequence[Mapping[str, str]]) -> str:
-    """Return a table with the first row's columns, less those that are empty throughout."""
-    header = [name for name in rows[0] if any(row.get(name, "") not in ("", "–") for row in rows)]
-    cells = ([row.get(name, "") for name in header] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *cells])
-
-
-def group_table(results: Sequence[Result]) -> str:
-    names = dict.fromkeys(name for result in results for name in result.ratios)
-    columns = {name: [r.ratios[name] for r in results if name in r.ratios] for name in names}
-
-    def across(label, statistic):
-        return {"Workload": label} | {n: figure(statistic(c), "×") for n, c in columns.items()}
-
-    if results[0].summarized:
-        median = across(f"median of {len(results)}", statistics.median)
-        return markdown([median, across("worst", min)])
-    rows = [
-        {
-            "Workload": result.label,
-            "Ours, ms": figure(result.seconds, scale=1e3),
-            **{name: figure(result.ratios.get(name), "×") for name in names},
-            "Compile, s": figure(result.compile_seconds),
-            "Temporary, MB": result.memory(),
-            "Time at 10×": figure(result.time_growth, "×"),
-            "Memory at 10×": figure(result.memory_growth, "×"),
-            "Targets": in_words(result.verdicts()),
-        }
-        for result in results
-    ]
-    return markdown(rows + [across("geometric mean", statistics.geometric_mean)] * (len(rows) > 3))
-
-
-def by_group(results: Sequence[Result]) -> dict[str, list[Result]]:
-    groups = dict.fromkeys(result.group for result in results)
-    return {group: [result for result in results if result.group == group] for group in groups}
-
-
-def tables(results: Sequence[Result]) -> str:
-    groups = by_group(results).items()
-    return "\n".join(f"### {group}\n\n{group_table(rows)}\n" for group, rows in groups)
-
-
-def count_table(counts: Sequence[Count]) -> str:
-    return markdown(
-        [
-            {
-                "Program": count.title,
-                "Launches": str(count.launches),
-                "Waits": str(count.waits),
-                "Temporary, MB": megabytes(count.temporary_bytes),
-                "Plain JAX: launches": figure(count.plain_launches),
-                "Plain JAX: MB": megabytes(count.plain_temporary_bytes),
-                "At most": in_words(count.verdicts()),
-            }
-            for count in counts
-        ]
-    )
+    def of_kind(self, kind: type[T]) -> list[T]:
+        """Return the rows of one kind that still exist, in their order."""
+        return [row for row in map(self.rows.get, self.planned()) if isinstance(row, kind)]

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 import jaxdist
-from benchmarks.warp import from_torch, torch_layouts
-from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
+from benchmarks.resize import channels_last
+from benchmarks.warp import torch_layouts
+from benchmarks.workload import Contest, GpuProgram, InTorch, Jitted, Plain, Workload, close
 
 FEATURES, BOXES, BINS = (2, 200, 304, 256), 512, 7
 RATIOS = {"adaptive ratio": None, "ratio 2": 2}
@@ -34,8 +35,6 @@ def pooled(ratio, wanted, image, boxes, index, cotangent):
 
 def torch_grid(boxes, ratios, window):
     """Return the grid of boxes that share their ratios, within the window `(x0, y0, x1, y1)`."""
-    import torch
-
     low, high = (
         2 * (boxes[:, i : i + 2] - window[:2]) / (window[2:] - window[:2]) - 1 for i in (0, 2)
     )
@@ -44,10 +43,10 @@ def torch_grid(boxes, ratios, window):
         for i, n in enumerate(ratios)
     )
     grid = np.stack(np.broadcast_arrays(x[:, None], y[:, :, None]), -1, dtype=np.float32)
-    return torch.from_numpy(grid).flatten(0, 1)[None]
+    return grid.reshape(1, -1, *grid.shape[2:])
 
 
-def torch_pooled(ratio, wanted, image, boxes, index, cotangent):
+def torch_pooled(ratio, wanted, image, boxes, index, cotangent, tensor):
     """One call for each image, or with the adaptive ratio for each box, on a window around it."""
     import torch
     import torch.nn.functional as F
@@ -60,24 +59,26 @@ def torch_pooled(ratio, wanted, image, boxes, index, cotangent):
         windows = np.int64(np.concatenate([boxes[:, :2] - 0.5, boxes[:, 2:] + 1.5], 1))
         windows = np.minimum(windows, FEATURES[2:0:-1] * 2)
         jobs = list(zip(index, np.arange(len(index))[:, None], ratios, windows, strict=True))
-    grids = [torch_grid(boxes[own], ratios, window) for _, own, ratios, window in jobs]  # untimed
-    cotangent = torch_layouts(cotangent)[1]
+    jobs = [
+        (b, tensor(own), ratios, window, tensor(torch_grid(boxes[own], ratios, window)))
+        for b, own, ratios, window in jobs
+    ]
+    cotangent = torch_layouts(tensor(cotangent))[1]
 
     def run(images):
         result, gradient = torch.empty_like(cotangent), torch.zeros_like(images) if wanted else None
-        for (b, own, ratios, (x0, y0, x1, y1)), grid in zip(jobs, grids, strict=True):
+        for b, own, ratios, (x0, y0, x1, y1), grid in jobs:
             window = images[b : b + 1, :, y0:y1, x0:x1].requires_grad_(bool(wanted))
             means = F.avg_pool2d(F.grid_sample(window, grid, align_corners=False), ratios[::-1])
             means = means.view(-1, len(own), BINS, BINS).transpose(0, 1)
             result[own] = means.detach()
             if wanted:
-                gradient[b, :, y0:y1, x0:x1] += torch.autograd.grad(means, window, cotangent[own])[
-                    0
-                ][0]
+                (part,) = torch.autograd.grad(means, window, cotangent[own])
+                gradient[b, :, y0:y1, x0:x1] += part[0]
         return [result, gradient][: 1 + wanted]
 
-    layouts = torch_layouts(image)
-    return [Plain(partial(run, x), lambda results: [*map(from_torch, results)]) for x in layouts]
+    layouts = torch_layouts(tensor(image))
+    return [Plain(partial(run, x), lambda results: [*map(channels_last, results)]) for x in layouts]
 
 
 def arguments(scale):
@@ -90,7 +91,7 @@ def arguments(scale):
 
 def contest(ratio, wanted, scale):
     args = arguments(scale)
-    peers = {"PyTorch": lambda: torch_pooled(ratio, wanted, *args)}
+    peers = {"PyTorch": InTorch(partial(torch_pooled, ratio, wanted, *args))}
     return Contest(Jitted(partial(pooled, ratio, wanted), args), peers, close(1e-4))
 
 

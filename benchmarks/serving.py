@@ -4,6 +4,7 @@ It needs the `zoo` extra, and Linux for the peak memory. Given the path of a sav
 measures only the server, which is how it starts its own second process.
 """
 
+import argparse
 import copy
 import functools
 import json
@@ -17,7 +18,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from absl import app
 
 import shape_poly
 from examples.serve_distilgpt2 import export_steps, steps_of
@@ -185,11 +185,11 @@ def rows(folder):
         yield f"a warm call of {layers} tiny layers", f"{ours:.0f} µs; `jit` takes {theirs:.0f} µs"
 
 
-def main(argv):
-    if len(argv) > 2:
-        raise app.UsageError("Give no argument, or the path of one saved program.")
-    if len(argv) == 2:
-        serve(argv[1])
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", nargs="?")
+    if path := parser.parse_args().program:
+        serve(path)
         return
     with tempfile.TemporaryDirectory() as name:
         for row in rows(Path(name)):
@@ -197,4 +197,4 @@ def main(argv):
 
 
 if __name__ == "__main__":
-    app.run(main)
+    main()

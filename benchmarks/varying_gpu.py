@@ -19,6 +19,7 @@ def _masked_step(label: str, task: Task, **sizes: int) -> GpuProgram:
         lambda sizes, *args: masked(*args, **sizes),
         (true_sizes, *args),
         plain=lambda _, *args: task.new_step()(*args),
+        most_launches_over_plain=1.25,
     )
 
 

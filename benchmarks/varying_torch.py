@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.device import Device
 from benchmarks.varying_models import CHANNELS, CNN, ENCODER, GRAPH, LAYERS, Task
 
 
@@ -65,18 +66,19 @@ def _graph(
     return _dense(params[f"Dense_{2 * LAYERS + 1}"], x.mean(0, keepdim=True))
 
 
-def new_step(task: Task, state: Any) -> Callable[..., Any]:
+def new_step(task: Task, state: Any, device: Device) -> Callable[..., Any]:
     """A step that is called as the task's own is, and keeps its state to itself."""
+    device.set_up_torch()
     forward = {id(ENCODER): _encoder, id(CNN): _cnn, id(GRAPH): _graph}[id(task)]
-    params = jax.tree.map(lambda x: torch.tensor(np.asarray(x), requires_grad=True), state[0])
+    params = jax.tree.map(lambda x: device.tensor(np.array(x)).requires_grad_(), state[0])
     optimizer = torch.optim.Adam(jax.tree.leaves(params), 1e-3, fused=True)
 
-    def step(state: Any, inputs: Any, labels: np.ndarray) -> tuple[Any, float]:
+    def step(state: Any, inputs: Any, labels: np.ndarray) -> tuple[Any, torch.Tensor]:
         optimizer.zero_grad()
-        logits = forward(params, *map(torch.from_numpy, inputs))
-        loss = functional.cross_entropy(logits, torch.from_numpy(labels).long())
+        logits = forward(params, *map(device.tensor, inputs))
+        loss = functional.cross_entropy(logits, device.tensor(labels).long())
         loss.backward()
         optimizer.step()
-        return state, loss.item()
+        return state, device.wait_for_torch(loss.detach())
 
     return step

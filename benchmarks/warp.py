@@ -9,7 +9,8 @@ from jax import lax
 from jax.scipy.ndimage import map_coordinates
 
 import jaxdist
-from benchmarks.workload import Contest, GpuProgram, Jitted, Plain, Workload, close
+from benchmarks.resize import channels_last
+from benchmarks.workload import Contest, GpuProgram, InTorch, Jitted, Plain, Workload, close
 
 SHAPES = {
     "16 × 224² × 3": (16, 224, 224, 3),
@@ -45,23 +46,17 @@ def with_gradients(sample, images, grids, cotangent):
 
 
 def torch_layouts(images):
-    import torch
-
-    channels_last = torch.from_numpy(images).permute(0, 3, 1, 2)
-    return [channels_last, channels_last.contiguous()]
-
-
-def from_torch(tensor):
-    return tensor.detach().permute(0, 2, 3, 1).numpy()
+    """Return a tensor of NHWC images as NCHW, with the channels last in memory and then first."""
+    permuted = images.permute(0, 3, 1, 2)
+    return [permuted, permuted.contiguous()]
 
 
 def torch_grid_sample(images, grids, cotangent=None, mode="bilinear"):
     import torch
 
     sample = partial(torch.nn.functional.grid_sample, mode=mode, align_corners=False)
-    grids = torch.from_numpy(grids)
     if cotangent is None:
-        return [Plain(partial(sample, x, grids), from_torch) for x in torch_layouts(images)]
+        return [Plain(partial(sample, x, grids), channels_last) for x in torch_layouts(images)]
     cotangent = torch_layouts(cotangent)[1]  # its backward pass would copy any other layout
 
     def run(*inputs):
@@ -69,7 +64,7 @@ def torch_grid_sample(images, grids, cotangent=None, mode="bilinear"):
         return result, *torch.autograd.grad(result, inputs, cotangent)
 
     def as_ours(results):
-        return from_torch(results[0]), from_torch(results[1]), results[2].numpy()
+        return channels_last(results[0]), channels_last(results[1]), results[2]
 
     inputs = [(x.requires_grad_(), grids.requires_grad_()) for x in torch_layouts(images)]
     return [Plain(partial(run, *pair), as_ours) for pair in inputs]
@@ -85,7 +80,7 @@ def sampling(shape, make_grids, differentiate, scale):
         ours, by_jax = partial(with_gradients, ours), partial(with_gradients, by_jax)
     peers = {
         "map_coordinates": lambda: Jitted(by_jax, args),
-        "PyTorch": lambda: torch_grid_sample(*args),
+        "PyTorch": InTorch(lambda tensor: torch_grid_sample(*map(tensor, args))),
     }
     return Contest(Jitted(ours, args), peers, close(1e-4), bandwidth_bound=not differentiate)
 
@@ -98,7 +93,9 @@ def cubic_with_gradients(scale):
         rng.random(shape, np.float32),
     ]
     ours = partial(with_gradients, partial(jaxdist.grid_sample, method="cubic"))
-    peers = {"PyTorch": lambda: torch_grid_sample(*args, mode="bicubic")}
+    peers = {
+        "PyTorch": InTorch(lambda tensor: torch_grid_sample(*map(tensor, args), mode="bicubic"))
+    }
     return Contest(Jitted(ours, args), peers, close(1e-3))
 
 
@@ -115,19 +112,20 @@ def by_conv(x, layout):
 def torch_divisive(images):
     import torch
 
-    local_sum = partial(torch.nn.functional.conv2d, weight=torch.ones(1, 3, 9, 9) / 243, padding=4)
+    weights = images.new_ones(1, 3, 9, 9) / 243
+    local_sum = partial(torch.nn.functional.conv2d, weight=weights, padding=4)
 
     def run(x):
         return x / (local_sum(x * x).sqrt() / local_sum(torch.ones_like(x[:1]))).clamp(min=1e-4)
 
-    return [Plain(partial(run, x), from_torch) for x in torch_layouts(images)]
+    return [Plain(partial(run, x), channels_last) for x in torch_layouts(images)]
 
 
 def divisive(scale):
     images = np.random.default_rng(0).random((16 * scale, 224, 224, 3), np.float32)
     peers = {
         "lax.conv": lambda: Jitted(partial(by_conv, layout="NHWC"), [images]),
-        "PyTorch": lambda: torch_divisive(images),
+        "PyTorch": InTorch(lambda tensor: torch_divisive(tensor(images))),
     }
     return Contest(Jitted(jaxdist.divisive_normalization, [images]), peers, bandwidth_bound=True)
 
