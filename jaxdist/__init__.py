@@ -5,12 +5,13 @@ from jax.scipy.special import digamma, erf, erfinv, gammaln
 from jaxdist._arithmetic.average.api import average
 from jaxdist._arithmetic.conv.api import conv, conv_transpose
 from jaxdist._arithmetic.rounding.api import floor, floor_divide, floor_mod
+from jaxdist._image.crop.api import resized_crop
 from jaxdist._image.normalization.api import (
     contrastive_normalization,
     divisive_normalization,
     subtractive_normalization,
 )
-from jaxdist._image.resize.api import resize, resized_crop
+from jaxdist._image.resize.api import resize
 from jaxdist._image.roi.api import roi_align
 from jaxdist._image.warp.api import affine_grid, bilinear_sampler, grid_sample
 from jaxdist._probability.building_blocks import constraint_check, sum_right_most

@@ -21,6 +21,8 @@ LAYERS = {
         "likelihood sampling truncation loss summaries divergences tempering building_blocks",
         "categorical conversions",
     ],
+    "jaxdist._arithmetic": ["average conv rounding"],
+    "jaxdist._image": ["filters", "resize warp normalization", "crop roi"],
 }
 
 
@@ -60,10 +62,11 @@ def test_no_primitive_shares_its_name():
     assert [name for name in ours if uses[name] > 1] == []
 
 
-def test_a_family_declares_its_primitives_in_one_file():
+@pytest.mark.parametrize("package", ["_arithmetic", "_probability", "_image"])
+def test_a_family_declares_its_primitives_in_one_file(package):
     declaring = {
-        path.name
-        for path in (ROOT / "_probability").rglob("*.py")
+        path.relative_to(ROOT / package).parts[1:]
+        for path in (ROOT / package).rglob("*.py")
         if {"Op", "LinearOp"} & parts_imported(path, "jaxdist._core.lowering")
     }
-    assert declaring == {"primitives.py"}
+    assert declaring == {("primitives.py",)}

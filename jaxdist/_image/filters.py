@@ -4,9 +4,11 @@ Each is exactly 1 at distance 0 and exactly 0 at every other whole distance, so 
 pixel's centre returns that pixel and gives its neighbours no weight at all.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 Array = Any  # from NumPy or from JAX
+Filter = Callable[[Array], Array]
 
 
 def linear(distance: Array) -> Array:

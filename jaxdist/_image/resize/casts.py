@@ -1,13 +1,11 @@
-"""From sums to the dtype of the result, and Pillow's fixed-point arithmetic."""
+"""From sums to the dtype of the result."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdist._core.dtypes import is_floating, widen, working_dtype
-from jaxdist._image.filters import Array
-
-FRACTION_BITS = 22  # of Pillow's weights for 8-bit images
+from jaxdist._image.resize.conventions import pillow
 
 
 def sum_dtype(source: np.dtype, target: np.dtype) -> np.dtype:
@@ -31,13 +29,6 @@ def cast(x: jax.Array, dtype: np.dtype) -> jax.Array:
     return jnp.where(whole >= float(high), dtype.type(high), result)  # a float rounds `high` up
 
 
-def to_fixed_point(weights: Array) -> Array:
-    xp = weights.__array_namespace__()
-    return xp.trunc(weights * 2**FRACTION_BITS + xp.sign(weights) / 2).astype(np.int32)
-
-
 def from_sums(sums: jax.Array, dtype: np.dtype) -> jax.Array:
     """Return weighted sums as `dtype`. Those in integers had weights in fixed point."""
-    if not is_floating(sums.dtype):
-        sums = (sums + (1 << FRACTION_BITS - 1)) >> FRACTION_BITS
-    return cast(sums, dtype)
+    return cast(sums if is_floating(sums.dtype) else pillow.from_fixed_point(sums), dtype)

@@ -13,7 +13,7 @@ from jaxdist._core.parts import ceil_divide
 from jaxdist._image.filters import Array
 from shape_poly import Dim, dimension_as_value
 
-LONGEST_AXIS = 2**28  # leaves int32 room for doubled sizes and for a kernel's reach past the ends
+LONGEST_AXIS = 2**28  # leaves int32 room for doubled sizes and for a filter's reach past the ends
 
 
 class Line(NamedTuple):
@@ -78,12 +78,6 @@ def corners(n_in: Dim, n_out: Dim) -> Line:
     span = max_dim((n_in - 1) * min_dim(n_out - 1, 1), 1)
     steps = max_dim(n_out - 1, max_dim(2 * n_out * (2 - min_dim(n_in, 2)), 1))
     return Line(span, steps, 0)
-
-
-def torch_antialiased_corners(n_in: Dim, n_out: Dim) -> Line:
-    """The spacing of `corners` with the offset of `half_pixel`, so that no corner is aligned."""
-    span, steps, _ = corners(n_in, n_out)
-    return Line(span, steps, span * min_dim(n_out - 1, 1) - steps)
 
 
 def as_value(size: Dim | jax.Array, like: Array) -> Array:

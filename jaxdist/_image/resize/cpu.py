@@ -6,22 +6,20 @@ Much of this steers XLA's fusion, which left alone computes a pass anew for each
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxdist._core.fusion import isolated, opaque_true
 from jaxdist._core.parts import in_parts, small_part
-from jaxdist._core.second_pass import anywhere
-from jaxdist._image.resize import casts, default
+from jaxdist._image.resize import casts
 from jaxdist._image.resize.band import Band
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.cpu_long import long_product, with_stored_positions
-from jaxdist._image.resize.cpu_table import Table, apply_table, tabulate
+from jaxdist._image.resize.cpu_table import Unrolled, apply_table, unrolled_table
 from jaxdist._image.resize.passes import Pass, Plan, with_sizes
 from shape_poly import Dim, dimension_as_value
 
@@ -32,7 +30,7 @@ SHORTEST_VECTORISED = 16  # contiguous elements that share their taps, such as c
 
 def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
     plan = with_stored_positions(plan)
-    untouched = x.shape[x.ndim + max(step.axis for step in plan.steps) + 1 :]
+    untouched = x.shape[x.ndim + max(axis.position for axis in plan.axes) + 1 :]
     vectorised = _count(untouched) >= SHORTEST_VECTORISED
     loops = [_Loop(pass_, vectorised) for pass_ in plan.passes(transposed)]
     shrinking = list(itertools.takewhile(lambda loop: loop.pass_.shrinks, loops))
@@ -49,25 +47,8 @@ def multiply(x: jax.Array, first: jax.Array, weights: jax.Array, axis: int, **_:
         found = jnp.take_along_axis(weights, columns - first, 0, mode="clip")
         return jnp.where((columns >= first) & (columns - first < as_value(width, first)), found, 0)
 
-    table = tabulate(Band(first, width, weigh), x.shape[axis], weights.dtype)
+    table = unrolled_table(Band(first, width, weigh), x.shape[axis], weights.dtype)
     return isolated(lambda x, table: apply_table(table, x, x.ndim + axis), x, table)
-
-
-def spread(
-    sums: jax.Array, x: jax.Array, first: jax.Array, weights: jax.Array, axis: int
-) -> jax.Array:
-    """Return `sums` plus `default.multiply_transposed`, by a loop that is empty for zero weights.
-
-    It takes one line of pixels at a time, so that it reserves no memory for when it does not run.
-    """
-
-    def add_line(i: jax.Array, sums: jax.Array) -> jax.Array:
-        line = partial(lax.dynamic_slice_in_dim, start_index=i, slice_size=1)
-        table = line(first, axis=1), line(weights, axis=1)
-        return default.add_transposed(sums, line(x, axis=axis).astype(sums.dtype), *table, axis)
-
-    count = jnp.where(anywhere(weights != 0), as_value(x.shape[axis], first), 0)
-    return lax.fori_loop(np.int32(0), count, add_line, sums)
 
 
 class _Loop:
@@ -76,7 +57,7 @@ class _Loop:
     def __init__(self, pass_: Pass, vectorised: jax.Array):
         self.pass_, self._vectorised = pass_, vectorised
         if not pass_.copies:
-            self.table = tabulate(pass_.matrix(), pass_.columns, pass_.weight_dtype)
+            self.table = unrolled_table(pass_.matrix(), pass_.columns, pass_.weight_dtype)
 
     def may_fuse(self, input_is_large: jax.Array | bool) -> jax.Array:
         """Return whether to let XLA fuse the previous pass in, and recompute it for every tap.
@@ -119,7 +100,7 @@ def _chain_in_strips(x: jax.Array, loops: Sequence[_Loop]) -> jax.Array:
     axis, size = x.ndim + first.pass_.axis, small_part(first.pass_.size)
 
     def strip(*rows: jax.Array) -> jax.Array:
-        table = Table._make([*rows, first.table.width])
+        table = Unrolled._make([*rows, first.table.width])
         return casts.from_sums(apply_table(table, x, axis), first.pass_.dtype)
 
     def fill(total: jax.Array, start: jax.Array, overlap: jax.Array) -> jax.Array:

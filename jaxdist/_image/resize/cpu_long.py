@@ -14,19 +14,18 @@ from jax import lax
 from jaxdist._core.fusion import isolated
 from jaxdist._core.parts import ceil_divide
 from jaxdist._image.filters import Array
-from jaxdist._image.resize.band import MOST_UNROLLED
+from jaxdist._image.resize.band import MOST_UNROLLED, Axis, Band, Rule
 from jaxdist._image.resize.coordinates import Line, as_value
-from jaxdist._image.resize.cpu_table import Table, apply_table, stored, tabulate
+from jaxdist._image.resize.cpu_table import Unrolled, apply_table, stored, unrolled_table
 from jaxdist._image.resize.passes import Pass, Plan, take, with_sizes
-from jaxdist._image.resize.taps import Axis, Rule, Taps
 
 SHORTEST_PERIOD = 2**14  # a shorter period is repeated, so that the inner loop is long
 
 
 def with_stored_positions(plan: Plan) -> Plan:
     """Return the same plan, with each output's position computed once and not for every tap."""
-    steps = tuple(step._replace(line=_StoredLine(*step.line)) for step in plan.steps)
-    return plan._replace(steps=steps, rule=partial(_with_first_stored, plan.rule))
+    axes = tuple(axis._replace(line=_StoredLine(*axis.line)) for axis in plan.axes)
+    return plan._replace(axes=axes, rule=partial(_with_first_stored, plan.rule))
 
 
 def long_product(pass_: Pass, x: jax.Array) -> Callable[[], jax.Array] | None:
@@ -49,9 +48,9 @@ class _StoredLine(Line):
         return whole, 2 * (index * span - whole * steps) + shift, 2 * steps  # overflow cancels out
 
 
-def _with_first_stored(rule: Rule, axis: Axis) -> Taps:
-    taps = rule(axis)
-    return taps._replace(first=stored(taps.first))
+def _with_first_stored(rule: Rule, axis: Axis, outputs: Array) -> Band:
+    band = rule(axis, outputs)
+    return band._replace(first=stored(band.first))
 
 
 class _Period(NamedTuple):
@@ -81,12 +80,12 @@ def _period(pass_: Pass) -> _Period | None:
 def _multiply_periodic(pass_: Pass, period: _Period, x: jax.Array) -> jax.Array:
     edge, rows, columns, repeats, short = period
     axis = x.ndim + pass_.axis
-    table = tabulate(short.matrix(), short.columns, pass_.weight_dtype)
+    table = unrolled_table(short.matrix(), short.columns, pass_.weight_dtype)
 
     def blocks(which: slice, shifts: np.ndarray) -> jax.Array:
         starts, weights, masks = (part[..., None, which] for part in table[:3])
         starts += jnp.asarray(shifts, np.int32)[None, :, None]
-        product = partial(apply_table, Table(starts, weights, masks, table.width), axis=axis)
+        product = partial(apply_table, Unrolled(starts, weights, masks, table.width), axis=axis)
         return lax.collapse(isolated(product, x), axis, axis + 2)
 
     shifts = columns * np.arange(repeats)

@@ -1,4 +1,4 @@
-"""A band as a table, in the form that XLA compiles to one tight loop on a CPU."""
+"""A band's table, in the layout that XLA compiles to one tight loop on a CPU."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from jaxdist._image.resize.passes import take
 from shape_poly import Dim
 
 
-class Table(NamedTuple):
+class Unrolled(NamedTuple):
     """Row `i` has `weights[k, p, i]` in column `starts[p, i] + k`, for each `k < width`.
 
     A wide row is cut into several parts `p`. The width is a value, not a size, because JAX's
@@ -31,24 +31,24 @@ class Table(NamedTuple):
     width: jax.Array
 
 
-def tabulate(band: Band, columns: Dim, dtype: np.dtype) -> Table:
+def unrolled_table(band: Band, columns: Dim, dtype: np.dtype) -> Unrolled:
     xp, end = band.first.__array_namespace__(), as_value(columns, band.first)
     parts = ceil_divide(band.width, MOST_UNROLLED)
     width = ceil_divide(xp.minimum(as_value(band.width, end), end), as_value(parts, end))
-    unrolled = ceil_divide(band.width, parts) if isinstance(band.width, int) else MOST_UNROLLED
+    taps = ceil_divide(band.width, parts) if isinstance(band.width, int) else MOST_UNROLLED
 
     # A part that would run past the end is shifted back, with weight 0 on the columns that adds.
     wanted = stored(xp.maximum(band.first, 0) + width * xp.arange(parts, dtype=end.dtype)[:, None])
     starts = xp.minimum(wanted, end - width)
-    read = starts[None] + xp.arange(unrolled, dtype=end.dtype)[:, None, None]
-    weights = band.weigh(read.reshape(unrolled * parts, read.shape[2])).reshape(read.shape)
+    read = starts[None] + xp.arange(taps, dtype=end.dtype)[:, None, None]
+    weights = band.weigh(read.reshape(taps * parts, read.shape[2])).reshape(read.shape)
     weights = stored(xp.where(read >= wanted[None], weights, 0).astype(dtype))
     masks = -(weights != 0).astype(f"i{dtype.itemsize}")
     integers = (jnp.asarray(value, np.int32) for value in (starts, width))
-    return Table(next(integers), jnp.asarray(weights), jnp.asarray(masks), next(integers))
+    return Unrolled(next(integers), jnp.asarray(weights), jnp.asarray(masks), next(integers))
 
 
-def apply_table(table: Table, x: jax.Array, axis: int) -> jax.Array:
+def apply_table(table: Unrolled, x: jax.Array, axis: int) -> jax.Array:
     """Return the product along `axis`. An element of weight zero never enters the sum."""
     starts, weights, masks, width = table
     split = (*x.shape[:axis], *starts.shape, *x.shape[axis + 1 :])

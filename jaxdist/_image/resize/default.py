@@ -13,10 +13,9 @@ from jax import lax
 
 from jaxdist._core.masking import times_slope
 from jaxdist._image.filters import Array
-from jaxdist._image.resize.band import sum_over_window
+from jaxdist._image.resize.band import sum_over_window, window
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import Pass, Plan, along, take, with_sizes
-from jaxdist._image.resize.taps import window
 from shape_poly import Dim
 
 
@@ -29,7 +28,7 @@ def resample(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
 def run_pass(pass_: Pass, x: jax.Array) -> jax.Array:
     if pass_.copies:
         return pass_.copy(x, pass_.taps.first[0])
-    first, width, weigh = pass_.matrix()
+    first, width, weigh = pass_.matrix()[:3]
 
     def term(columns: Array) -> jax.Array:
         return _products(x, columns, jnp.asarray(weigh(columns), pass_.weight_dtype), pass_.axis)

@@ -1,7 +1,7 @@
 """What every lowering of a resize shares: one pass over the array for each axis."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +11,9 @@ from jax import lax
 
 from jaxdist._image.filters import Array
 from jaxdist._image.resize import band, casts
-from jaxdist._image.resize.coordinates import Line, as_value
-from jaxdist._image.resize.taps import Axis, Rule, Taps
+from jaxdist._image.resize.band import Axis, Band, Rule
+from jaxdist._image.resize.conventions import pillow
+from jaxdist._image.resize.coordinates import as_value
 from shape_poly import Dim, dimension_as_value
 
 # Up to this length NumPy makes an axis's table while tracing, which spares compiling the code for
@@ -20,47 +21,34 @@ from shape_poly import Dim, dimension_as_value
 LONGEST_CONSTANT = 2**18
 
 
-class Step(NamedTuple):
-    """The resizing of one axis."""
-
-    axis: int  # from the end, so that it survives batching
-    n_in: Dim
-    n_out: Dim
-    shrinks: bool
-    line: Line
-    factor: float | None = None
-    optional: bool = False  # left out if its symbolic sizes turn out to be equal
-
-
 class Plan(NamedTuple):
     """A whole resize, as the option of its primitive."""
 
-    steps: tuple[Step, ...]
+    axes: tuple[Axis, ...]  # in order; at symbolic sizes, one may shrink and then grow
     rule: Rule
     source: np.dtype
     target: np.dtype
     precision: Any
-    fixed_point: bool = False  # Pillow's arithmetic for bytes, which rounds after each step
+    fixed_point: bool = False  # Pillow's arithmetic for bytes, which rounds after each axis
 
     def passes(self, transposed: bool) -> list["Pass"]:
-        steps = self.steps[::-1] if transposed else self.steps
-        return [Pass(self, step, transposed, step is steps[-1]) for step in steps]
+        axes = self.axes[::-1] if transposed else self.axes
+        return [Pass(self, axis, transposed, axis is axes[-1]) for axis in axes]
 
 
 class Pass:
-    """A step of a plan, or its transpose: a matrix of `size` rows and `columns` columns."""
+    """The product with one axis's matrix or its transpose, of `size` rows and `columns` columns."""
 
-    def __init__(self, plan: Plan, step: Step, transposed: bool, is_last: bool):
-        self.plan, self.step, self.transposed = plan, step, transposed
-        self.axis, self.shrinks = step.axis, step.shrinks != transposed
-        self.line = step.line.inverse() if transposed else step.line
-        self.size, self.columns = (step.n_in, step.n_out) if transposed else (step.n_out, step.n_in)
-        self.working = casts.sum_dtype(plan.source, plan.target)
-        self.weight_dtype = np.dtype(np.int32) if plan.fixed_point else self.working
+    def __init__(self, plan: Plan, axis: Axis, transposed: bool, is_last: bool):
+        self.plan, self._axis, self.transposed = plan, axis, transposed
+        self.axis, self.shrinks = axis.position, axis.shrinks != transposed
+        self.line = axis.line.inverse() if transposed else axis.line
+        self.size, self.columns = (axis.n_in, axis.n_out) if transposed else (axis.n_out, axis.n_in)
+        self.weight_dtype = np.dtype(np.int32) if plan.fixed_point else axis.dtype
         if is_last or plan.fixed_point:
             self.dtype = plan.source if transposed else plan.target
         else:  # a copy needs no wider type in between
-            self.dtype = plan.source if self.copies else self.working
+            self.dtype = plan.source if self.copies else axis.dtype
 
     @cached_property
     def is_constant(self) -> bool:
@@ -70,9 +58,10 @@ class Pass:
         return concrete and (self.plan.fixed_point or max(sizes) <= LONGEST_CONSTANT)
 
     @cached_property
-    def taps(self) -> Taps:
-        """The taps of all outputs of the step."""
-        return self.plan.rule(self._axis(self._indices(self.step.n_out)))
+    def taps(self) -> Band:
+        """What the rule gives for all outputs, whether or not the pass is transposed."""
+        outputs = self._indices(self._axis.n_out)
+        return self._rule(self._axis, outputs)
 
     @property
     def copies(self) -> bool:
@@ -80,38 +69,36 @@ class Pass:
 
     @property
     def needed(self) -> jax.Array | bool:
-        """False where an optional step turns out not to change the size."""
-        return not self.step.optional or dimension_as_value(self.size - self.columns) != 0
+        """False where an optional axis turns out not to change the size."""
+        return not self._axis.optional or dimension_as_value(self.size - self.columns) != 0
 
-    def matrix(self) -> band.Band:
+    def matrix(self) -> Band:
         """Return all rows."""
         whole = self.rows_of_matrix()(self._indices(self.size))
         return band.trimmed(whole) if self.is_constant else whole
 
-    def rows_of_matrix(self) -> Callable[[Array], band.Band]:
+    def rows_of_matrix(self) -> Callable[[Array], Band]:
         """Return a function from a row of indices to those rows, which a loop may call."""
-        rule, n_in = self.plan.rule, self.step.n_in
         if self.transposed:
-            totals = band.totals_of(self.taps, 0, as_value(n_in - 1, self.taps.first))
+            return band.transposed(self._rule, self._axis, self.taps)
 
-        def rows(index: Array) -> band.Band:
-            axis = self._axis(index)
-            if self.transposed:
-                return band.transposed_rows(rule, axis, self.taps.radius, totals, index)
-            last = as_value(n_in - 1, index)
-            if self.plan.fixed_point:
-                return band.in_fixed_point(
-                    lambda wide: band.forward_rows(rule(wide), 0, last), axis
-                )
-            return band.forward_rows(rule(axis), 0, last)
+        def rows(outputs: Array) -> Band:
+            last = as_value(self._axis.n_in - 1, outputs)
+
+            def rule(axis: Axis, outputs: Array) -> Band:
+                return band.normalized(self._rule(axis, outputs), last)
+
+            run = partial(pillow.in_fixed_point, rule) if self.plan.fixed_point else rule
+            return run(self._axis, outputs)
 
         return rows
 
     def shortened(self, rows: int, columns: int) -> "Pass":
         """Return this pass with the same positions, but so many fewer rows and columns."""
         fewer_in, fewer_out = (rows, columns) if self.transposed else (columns, rows)
-        step = self.step._replace(n_in=self.step.n_in - fewer_in, n_out=self.step.n_out - fewer_out)
-        return Pass(self.plan, step, self.transposed, is_last=False)
+        n_in, n_out = self._axis.n_in - fewer_in, self._axis.n_out - fewer_out
+        axis = self._axis._replace(n_in=n_in, n_out=n_out)
+        return Pass(self.plan, axis, self.transposed, is_last=False)
 
     def copy(self, x: jax.Array, pixels: Array) -> jax.Array:
         return self._if(self.needed, lambda: casts.cast(take(x, pixels, self.axis), self.dtype), x)
@@ -133,10 +120,29 @@ class Pass:
     def _indices(self, size: Dim) -> Array:
         return np.arange(size)[None] if self.is_constant else jnp.arange(size, dtype=np.int32)[None]
 
-    def _axis(self, outputs: Array) -> Axis:
-        step = self.step
-        dtype = np.dtype(float) if isinstance(outputs, np.ndarray) else self.working
-        return Axis(step.n_in, step.n_out, step.shrinks, step.line, outputs, dtype, step.factor)
+    def _rule(self, axis: Axis, outputs: Array) -> Band:
+        in_numpy = isinstance(outputs, np.ndarray)  # where float64 costs the program nothing
+        return self.plan.rule(axis._replace(dtype=np.dtype(float)) if in_numpy else axis, outputs)
+
+
+def by_tables(
+    multiply: Callable[..., jax.Array],
+    multiply_transposed: Callable[..., jax.Array],
+    x: jax.Array,
+    *tables: jax.Array,
+    axes: tuple[int, ...],
+    sizes: tuple[Dim, ...],
+    dtype: np.dtype,
+    transposed: bool,
+    fixed_point: bool,
+) -> jax.Array:
+    """Resize `axes` to `sizes` in turn, by tables that were made at run time."""
+    product = multiply_transposed if transposed else multiply
+    for axis, size, first, weights in zip(axes, sizes, tables[::2], tables[1::2], strict=True):
+        x = x.astype(weights.dtype) if transposed else x
+        x = product(x, first, weights, axis=axis, size=size, source=weights.dtype)
+        x = casts.from_sums(x, dtype) if fixed_point else x
+    return casts.cast(x, dtype)
 
 
 def with_sizes(shape: Sequence[Dim], sizes: Mapping[int, Dim]) -> tuple[Dim, ...]:

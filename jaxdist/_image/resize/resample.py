@@ -1,8 +1,4 @@
-"""Resizing as a linear JAX primitive, and the order of its steps.
-
-JAX would transpose the gathers into scatters, which XLA runs an element at a time. The transpose
-of a banded matrix is banded too, so here the gradient is the same kind of program as the value.
-"""
+"""From the options of `resize` to a plan: which axes, by which rule, and in which order."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,18 +6,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
 
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.lowering import LinearOp, Lowerings, Native
-from jaxdist._image.resize import coordinates, cpu, default, native, padded, tpu
-from jaxdist._image.resize.casts import cast
-from jaxdist._image.resize.conventions import CONVENTIONS, COPYING_METHODS
-from jaxdist._image.resize.passes import Plan, Step, fit, with_sizes
-from jaxdist._image.resize.taps import Rule
+from jaxdist._image.resize import coordinates, primitives
+from jaxdist._image.resize.band import Axis, Rule
+from jaxdist._image.resize.casts import cast, sum_dtype
+from jaxdist._image.resize.conventions import CONVENTIONS
+from jaxdist._image.resize.conventions.common import COPYING_METHODS
+from jaxdist._image.resize.passes import Plan, fit, with_sizes
 from shape_poly import Dim, decide, dimension_as_value, symbolic_equal_dim
 
 
@@ -44,15 +39,15 @@ def resample(
     changes = [new - old for old, new in zip(x.shape, shape, strict=True)]
 
     def by_rule(rule: Rule) -> jax.Array:
-        steps = _steps(x.shape, shape, factors, rule, options)
-        plan = Plan(steps, rule, x.dtype, options.dtype, options.precision)
+        axes = _axes(x, shape, factors, rule, options)
+        plan = Plan(axes, rule, x.dtype, options.dtype, options.precision)
         is_bytes = x.dtype == options.dtype == np.uint8 and method not in COPYING_METHODS
-        if is_bytes and options.convention == "pillow":
-            return _run_as_pillow(x, shape, plan._replace(fixed_point=True))
-        # Axes shrink before any grows, so no intermediate is larger than both ends. A step along
+        if is_bytes and library.fixed_point_order:
+            return _run_in_fixed_point(x, shape, plan, library.fixed_point_order)
+        # Axes shrink before any grows, so no intermediate is larger than both ends. A pass along
         # an outer axis moves whole rows, which is cheap, so it gets the larger array.
-        ordered = [s for s in steps if s.shrinks] + [s for s in reversed(steps) if not s.shrinks]
-        return _run(x, shape, plan._replace(steps=tuple(ordered)))
+        ordered = [a for a in axes if a.shrinks] + [a for a in reversed(axes) if not a.shrinks]
+        return _run(x, shape, plan._replace(axes=tuple(ordered)))
 
     def run() -> jax.Array:
         usual = partial(by_rule, library.rule(method, options.antialias))
@@ -73,88 +68,68 @@ def _if_positive(size: Dim, then: Callable, otherwise: Callable) -> jax.Array:
     return then() if size > 0 else otherwise()
 
 
-def _steps(
-    old: Sequence[Dim],
+def _axes(
+    x: jax.Array,
     new: Sequence[Dim],
     factors: Sequence[float] | None,
     rule: Rule,
     options: Options,
-) -> tuple[Step, ...]:
-    library, axes = CONVENTIONS[options.convention], range(-len(old), 0)
+) -> tuple[Axis, ...]:
+    library, dtype = CONVENTIONS[options.convention], sum_dtype(x.dtype, options.dtype)
+    old, positions = x.shape, range(-x.ndim, 0)
     if factors and not options.align_corners and rule not in library.ignores_factor:
         optional = rule in library.skips_same_size
-        steps = [_steps_by_factor(i, old[i], new[i], factors[i], optional) for i in axes]
+        axes = [_by_factor(i, old[i], new[i], dtype, factors[i], optional) for i in positions]
     else:
         corners = library.antialiased_corners if options.antialias else coordinates.corners
         placement = corners if options.align_corners else coordinates.half_pixel
-        steps = [_steps_to_size(i, old[i], new[i], placement) for i in axes]
-    return tuple(itertools.chain(*steps))
+        axes = [_to_size(i, old[i], new[i], dtype, placement) for i in positions]
+    return tuple(itertools.chain(*axes))
 
 
-def _steps_to_size(axis: int, old: Dim, new: Dim, placement: coordinates.Placement) -> list[Step]:
-    """Return the steps for one axis. Symbolic sizes may need one to shrink and one to grow."""
+def _to_size(
+    position: int, old: Dim, new: Dim, dtype: np.dtype, placement: coordinates.Placement
+) -> list[Axis]:
+    """Return the stages of one axis. Symbolic sizes may need one to shrink and one to grow."""
     if symbolic_equal_dim(old, new):
         return []
     n_in, n_out = max_dim(old, 1), max_dim(new, 1)  # a symbolic size may be 0
-    line, least, steps = placement(n_in, n_out), n_in, []
+    line, least, stages = placement(n_in, n_out), n_in, []
     optional = not isinstance(n_in * n_out, int)
     if not decide(n_in, "<=", n_out):
         least = min_dim(n_in, n_out)
-        steps.append(Step(axis, n_in, least, True, line, optional=optional))
+        stages.append(Axis(n_in, least, True, line, dtype, position, optional=optional))
     if not decide(n_in, ">=", n_out):
-        steps.append(Step(axis, least, n_out, False, line, optional=optional))
-    return steps
+        stages.append(Axis(least, n_out, False, line, dtype, position, optional=optional))
+    return stages
 
 
-def _steps_by_factor(axis: int, old: Dim, new: Dim, factor: float, optional: bool) -> list[Step]:
-    """Return the step for one axis. If it is `optional`, there is none where the size stays."""
+def _by_factor(
+    position: int, old: Dim, new: Dim, dtype: np.dtype, factor: float, optional: bool
+) -> list[Axis]:
+    """Return the stage of one axis. If it is `optional`, there is none where the size stays."""
     if factor == 1 or (optional and symbolic_equal_dim(old, new)):
         return []
     n_in, n_out = max_dim(old, 1), max_dim(new, 1)
     optional = optional and not isinstance(n_in * n_out, int)
-    return [Step(axis, n_in, n_out, factor < 1, coordinates.scaled(factor), factor, optional)]
+    line = coordinates.scaled(factor)
+    return [Axis(n_in, n_out, factor < 1, line, dtype, position, factor, optional)]
 
 
-def _run_as_pillow(x: jax.Array, shape: Sequence[Dim], plan: Plan) -> jax.Array:
-    """Take the axes in Pillow 13's order, which decides the rounding.
-
-    It starts with the width, unless the height loses more than twice as many pixels.
-    """
-    last_first = plan._replace(steps=tuple(sorted(plan.steps, key=lambda step: -step.axis)))
-    losses = [x.shape[axis] - shape[axis] for axis in sorted({step.axis for step in plan.steps})]
-    excess = losses[0] - 2 * max_dim(losses[1], 0) if len(losses) == 2 else 0
-    return _if_positive(excess, partial(_run, x, shape, plan), partial(_run, x, shape, last_first))
-
-
-def _run(x: jax.Array, shape: Sequence[Dim], plan: Plan) -> jax.Array:
-    if not plan.steps:
-        return cast(fit(x, shape), plan.target)
-    filled = with_sizes(x.shape, {step.axis: step.n_in for step in reversed(plan.steps)})
-    x = x if is_floating(plan.target) else lax.stop_gradient(x)
-    return fit(_resample(fit(x, filled), plan=plan), shape)
-
-
-def _shape_rule(x: jax.Array, plan: Plan, transposed: bool) -> jax.Array:
-    if transposed:
-        sizes, dtype = {step.axis: step.n_in for step in reversed(plan.steps)}, plan.source
-    else:
-        sizes, dtype = {step.axis: step.n_out for step in plan.steps}, plan.target
-    return jnp.zeros_like(x, dtype, with_sizes(x.shape, sizes))
-
-
-def _lowerings(transposed: bool) -> Lowerings:
-    return Lowerings(
-        partial(default.resample, transposed=transposed),
-        cpu=partial(cpu.resample, transposed=transposed),
-        tpu=partial(tpu.resample, transposed=transposed),
-        native=Native(
-            partial(native.resample, transposed=transposed),
-            partial(native.accepts_resample, transposed=transposed),
-        ),
-        shape_rule=partial(_shape_rule, transposed=transposed),
+def _run_in_fixed_point(
+    x: jax.Array, shape: Sequence[Dim], plan: Plan, order: Callable[[Sequence[Dim]], Dim]
+) -> jax.Array:
+    plan = plan._replace(fixed_point=True)
+    inner_first = plan._replace(axes=tuple(sorted(plan.axes, key=lambda axis: -axis.position)))
+    losses = [x.shape[i] - shape[i] for i in sorted({axis.position for axis in plan.axes})]
+    return _if_positive(
+        order(losses), partial(_run, x, shape, plan), partial(_run, x, shape, inner_first)
     )
 
 
-_resample = LinearOp("resample", _lowerings(False), _lowerings(True), takes_batch=True)
-_resample.when_padded(partial(padded.resample, transposed=False))
-_resample.transpose.when_padded(partial(padded.resample, transposed=True))
+def _run(x: jax.Array, shape: Sequence[Dim], plan: Plan) -> jax.Array:
+    if not plan.axes:
+        return cast(fit(x, shape), plan.target)
+    filled = with_sizes(x.shape, {axis.position: axis.n_in for axis in reversed(plan.axes)})
+    x = x if is_floating(plan.target) else lax.stop_gradient(x)
+    return fit(primitives.resample(fit(x, filled), plan=plan), shape)

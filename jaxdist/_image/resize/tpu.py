@@ -14,10 +14,9 @@ from jax.core import min_dim
 from jaxdist._core.dtypes import is_floating
 from jaxdist._core.parts import in_parts
 from jaxdist._image.resize import default
-from jaxdist._image.resize.band import first_within
+from jaxdist._image.resize.band import first_within, window
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import Pass, Plan, with_sizes
-from jaxdist._image.resize.taps import window
 from shape_poly import Dim
 
 BLOCK_ROWS = 128  # the side of the matrix unit

@@ -13,7 +13,7 @@ from PIL import Image
 
 import shape_poly
 from jaxdist import resize
-from jaxdist._image.resize import picking
+from jaxdist._image.resize.conventions import opencv, picking, pillow
 from jaxdist._image.resize.coordinates import LONGEST_AXIS, half_pixel
 from tests.image.resize.record_resize import noise
 from tests.image.resize.resize_libraries import Options
@@ -130,7 +130,7 @@ def test_a_tie_goes_as_at_concrete_sizes(convention, method):
 
 @pytest.mark.parametrize(
     "picker",
-    [picking.pillow_centre, picking.opencv_corner, picking.centre_in_float32, picking.pillow_box],
+    [pillow.centre, opencv.corner, picking.centre_in_float32, pillow.covered],
 )
 def test_a_program_rounds_each_position_as_numpy_does(picker, x64):
     outputs = np.arange(700.0)

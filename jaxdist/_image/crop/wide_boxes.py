@@ -4,6 +4,7 @@ Its outputs may have any number of taps, so a table with a row for each output h
 But each pixel reaches only a few outputs, so this table has a row for each pixel.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
@@ -13,16 +14,17 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim
 
-from jaxdist._core.lowering import LinearOp, Lowerings, Op
 from jaxdist._core.masking import with_exact_values
 from jaxdist._core.second_pass import add_if
-from jaxdist._image.resize.boxes import BoxLine, side_of
+from jaxdist._image.crop.boxes import BoxLine, side_of
+from jaxdist._image.filters import Filter
+from jaxdist._image.resize.band import window
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import take
-from jaxdist._image.resize.taps import Kernel, snap, window
+from jaxdist._image.resize.rules import snap
 from shape_poly import Dim
 
-# A linear or cubic kernel is a cubic between whole numbers. One of Lanczos is within 1e-6 of one on
+# A linear or cubic filter is a cubic between whole numbers. One of Lanczos is within 1e-6 of one on
 # this many pieces of such a stretch.
 LANCZOS_PIECES = 8
 
@@ -64,10 +66,10 @@ class _WideSide:
         found = jnp.ceil(lax.stop_gradient(along) - 0.5).astype(np.int32)
         return self.side.low + lax.optimization_barrier(found)
 
-    def weigh(self, kernel: Kernel | None, offsets: jax.Array) -> jax.Array:
-        """Return a kernel's weights, or without one how much of each pixel the output covers."""
-        if kernel:
-            return kernel(snap(offsets / (2 * self.length)))
+    def weigh(self, filter_: Filter | None, offsets: jax.Array) -> jax.Array:
+        """Return a filter's weights, or without one how much of each pixel the output covers."""
+        if filter_:
+            return filter_(snap(offsets / (2 * self.length)))
         return self._within(offsets + self.pixel / 2) - self._within(offsets - self.pixel / 2)
 
     def area_sums(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -79,10 +81,10 @@ class _WideSide:
         start, stop = self._within(self.offsets(borders, outputs) - self.pixel / 2)
         return stop - start, (start + self.length) + (self.length - stop)
 
-    def kernel_sums(
-        self, outputs: jax.Array, kernel: Kernel, radius: int
+    def filter_sums(
+        self, outputs: jax.Array, filter_: Filter, radius: int
     ) -> tuple[jax.Array, jax.Array]:
-        """Return the same for a kernel, at a cost that does not grow with the number of taps.
+        """Return the same for a filter, at a cost that does not grow with the number of taps.
 
         The mean of a cubic over consecutive pixels is its mean over two points, which lie one
         standard deviation of those pixels to either side of their middle.
@@ -97,10 +99,10 @@ class _WideSide:
         deviation = jnp.sqrt(jnp.maximum(count * count - 1, 0) / 12)
         nodes = jnp.stack([(count - 1) / 2 - deviation, (count - 1) / 2 + deviation])
         offsets = self.offsets(cuts[:, :-1], outputs[None])[None] + nodes * self.pixel
-        before, inside, after = (count[None] / 2 * self.weigh(kernel, offsets)).sum((0, 2))
+        before, inside, after = (count[None] / 2 * self.weigh(filter_, offsets)).sum((0, 2))
 
         ends = jnp.stack([side.low, side.high])[:, None]
-        at_ends = self.weigh(kernel, self.offsets(ends, outputs)) * side.shares[:, None]
+        at_ends = self.weigh(filter_, self.offsets(ends, outputs)) * side.shares[:, None]
         at_ends = jnp.where((ends >= reach[:1]) & (ends < reach[-1:]), at_ends, 0)
         inside += jnp.where(side.in_image(ends), at_ends, 0).sum(0)
         return inside, before + after + jnp.where(side.in_image(ends), 0, at_ends).sum(0)
@@ -110,53 +112,57 @@ class _WideSide:
         return jnp.where(inside < -self.length, -self.length, inside)
 
 
-def _table(
-    edges: jax.Array, *, n_in: Dim, n_out: Dim, kernel: Kernel | None, radius: int, dtype: np.dtype
+def table(
+    pick: Callable[..., jax.Array],
+    edges: jax.Array,
+    *,
+    n_in: Dim,
+    n_out: Dim,
+    filter_: Filter | None,
+    radius: int,
+    dtype: np.dtype,
 ) -> list[jax.Array]:
     """Return each pixel's first output and weights, and each output's weight outside the image.
 
-    The weights are zero unless the box is wide.
+    The weights are zero unless the box is wide. `pick` is the primitive of `pick_outputs`.
     """
     wide = is_wide(edges, n_in, n_out)
     placeholder = np.array([0, 2], edges.dtype)
     box = _WideSide(jnp.where(wide, edges, placeholder), n_in, n_out, dtype)
-    side, outputs = box.side, box.side.axis.outputs
-    inside, outside = box.kernel_sums(outputs, kernel, radius) if kernel else box.area_sums(outputs)
+    side, outputs = box.side, box.side.outputs
+    inside, outside = (
+        box.filter_sums(outputs, filter_, radius) if filter_ else box.area_sums(outputs)
+    )
     scale = jnp.where(wide, 1 / jnp.where(wide, inside + outside, 1), 0)
 
     pixels = jnp.arange(n_in, dtype=np.int32)[None]
     first = jnp.maximum(side.in_order(box.nearest_outputs(pixels)) - radius, 0)
     reached = window(first, 2 * radius + 1)
     outputs = jnp.minimum(reached, as_value(n_out - 1, reached))
-    weights = box.weigh(kernel, box.offsets(pixels, side.in_order(outputs)))
-    weights = weights * side.coverage(pixels) if kernel else weights
+    weights = box.weigh(filter_, box.offsets(pixels, side.in_order(outputs)))
+    weights = weights * side.coverage(pixels) if filter_ else weights
     counts = (outputs == reached) & (pixels >= side.low) & (pixels <= side.high)
-    weights = jnp.where(counts, weights * _pick(scale, outputs, size=n_out), 0)
+    weights = jnp.where(counts, weights * pick(scale, outputs, size=n_out), 0)
     return [first, weights, with_exact_values(outside * scale, wide & (inside == 0), dtype.type(1))]
 
 
-def _place(values: jax.Array, index: jax.Array, *, size: Dim) -> jax.Array:
+def pick_outputs(values: jax.Array, index: jax.Array, *, size: Dim) -> jax.Array:
+    return take(values, index, 0)
+
+
+def place_outputs(values: jax.Array, index: jax.Array, *, size: Dim) -> jax.Array:
     return jnp.zeros_like(values, shape=(size,)).at[index].add(values, mode="promise_in_bounds")
 
 
-# A primitive, to hide the batched scatter of its gradient, on which `checkify` fails in JAX 0.10.
-_pick = LinearOp(
-    "pick_outputs", Lowerings(lambda x, index, size: take(x, index, 0)), Lowerings(_place)
-)
-
-
-def _zeros(
+def zeros(
     edges: jax.Array, *, n_in: Dim, n_out: Dim, radius: int, dtype: np.dtype, **_: Any
 ) -> list[jax.Array]:
     types = [(np.dtype(np.int32), (1, n_in)), (dtype, (2 * radius + 1, n_in)), (dtype, (n_out,))]
     return [jnp.zeros_like(edges, *type_) for type_ in types]
 
 
-def _table_if_wide(edges: jax.Array, **options: Any) -> list[jax.Array]:
+def table_if_wide(
+    pick: Callable[..., jax.Array], edges: jax.Array, **options: Any
+) -> list[jax.Array]:
     wide = is_wide(edges, options["n_in"], options["n_out"])
-    return add_if(wide, _zeros(edges, **options), partial(_table, **options), edges)
-
-
-wide_table = Op(
-    "wide_box", Lowerings(_table, cpu=_table_if_wide, shape_rule=_zeros), multiple_results=True
-)
+    return add_if(wide, zeros(edges, **options), partial(table, pick, **options), edges)

@@ -1,4 +1,4 @@
-"""Resizing a traced box of each image: the batch, the primitives and their lowerings."""
+"""Resizing a traced box of each image, by copying pixels or by blending them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,18 +14,16 @@ from jax.custom_derivatives import zero_from_primal
 from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import is_empty
 from jaxdist._core.dtypes import is_floating
-from jaxdist._core.lowering import Function, LinearOp, Lowerings, Native
+from jaxdist._core.lowering import Function
 from jaxdist._core.masking import masked_product, with_exact_values
-from jaxdist._core.parts import vmap_in_groups
-from jaxdist._core.second_pass import add_if
-from jaxdist._image.resize import boxes, cpu, default, native, padded, tpu
-from jaxdist._image.resize.boxes import Side, Table
+from jaxdist._image.crop import boxes, primitives
+from jaxdist._image.crop.boxes import Side
+from jaxdist._image.crop.wide_boxes import is_wide
+from jaxdist._image.resize.band import Rule, Table
 from jaxdist._image.resize.casts import cast, sum_dtype
-from jaxdist._image.resize.conventions import COPYING_METHODS
+from jaxdist._image.resize.conventions.common import COPYING_METHODS
 from jaxdist._image.resize.coordinates import as_value
 from jaxdist._image.resize.passes import fit, take
-from jaxdist._image.resize.taps import Rule
-from jaxdist._image.resize.wide_boxes import is_wide, wide_table
 from shape_poly import Dim, broadcast_to, symbolic_equal_dim
 
 
@@ -82,7 +80,9 @@ def _copied(
     image: jax.Array, sides: Sequence[Side], rule: Rule | None, background: jax.Array
 ) -> jax.Array:
     pixels = [
-        boxes.nearest_pixels(side, rule(side.axis)) if rule else boxes.nearest_exact_pixels(side)
+        boxes.nearest_pixels(side, rule(side.axis, side.outputs))
+        if rule
+        else boxes.nearest_exact_pixels(side)
         for side in sides
     ]
     rows, columns = map(Side.in_image, sides, pixels)
@@ -103,13 +103,13 @@ def _blended(
     by_output: list[jax.Array] = []
     by_pixel, outside = [], []
     for own_edges, side in zip(edges, sides, strict=True):
-        axis, taps = side.axis, rule(side.axis)
+        axis, taps = side.axis, rule(side.axis, side.outputs)
         table, beyond = boxes.table_of(side, taps, is_area)
         if is_area or taps.widened:  # the taps grow with the box
             sizes = {"n_in": axis.n_in, "n_out": axis.n_out}
             wide = is_wide(own_edges, **sizes)
-            *other, wide_beyond = wide_table(
-                own_edges, **sizes, kernel=taps.widened, dtype=axis.dtype, radius=taps.radius
+            *other, wide_beyond = primitives.wide_box(
+                own_edges, **sizes, filter_=taps.widened, dtype=axis.dtype, radius=taps.radius
             )
             table = Table(table.first, jnp.where(wide, 0, table.weights))
             beyond = jnp.where(wide, wide_beyond, beyond)
@@ -143,75 +143,6 @@ def _copy_jvp(dtype: np.dtype, primals: Sequence, tangents: Sequence) -> Any:
 def _blend(image: jax.Array, tables: list[jax.Array], dtype: np.dtype) -> jax.Array:
     if not is_floating(dtype):
         image, tables = lax.stop_gradient((image, tables))
-    return _crop(image, *tables, sizes=image.shape[:2], source=image.dtype, target=dtype)
-
-
-def _forward(
-    spread: Function, image: jax.Array, *tables: jax.Array, target: np.dtype, **_: Any
-) -> jax.Array:
-    """Take the tables by output of the rows and the columns, then those by pixel, if any.
-
-    One of a side's two tables is zero, so adding both products needs no branch.
-    """
-    x = image
-    for axis, by_output, by_pixel in [(-3, tables[:2], tables[4:6]), (-2, tables[2:4], tables[6:])]:
-        sums = _multiply(x, *by_output, axis=axis, size=x.shape[axis], source=x.dtype)
-        x = spread(sums, x, *by_pixel, axis=axis) if by_pixel else sums
-    return cast(x, target)
-
-
-def _backward(
-    collect: Function,
-    cotangent: jax.Array,
-    *tables: jax.Array,
-    sizes: tuple[Dim, Dim],
-    source: np.dtype,
-    **_: Any,
-) -> jax.Array:
-    y = cotangent.astype(tables[1].dtype)
-    for axis, by_output, by_pixel in [(-2, tables[2:4], tables[6:]), (-3, tables[:2], tables[4:6])]:
-        sums = _multiply.transpose(y, *by_output, axis=axis, size=sizes[axis + 3], source=y.dtype)
-        y = collect(sums, y, *by_pixel, axis=axis) if by_pixel else sums
-    return y.astype(source)
-
-
-def _spread(sums: jax.Array, x: jax.Array, *table: jax.Array, axis: int) -> jax.Array:
-    options = {"axis": axis, "size": sums.shape[axis], "source": sums.dtype}
-    return sums + _multiply.transpose(x.astype(sums.dtype), *table, **options)
-
-
-def _collect(sums: jax.Array, y: jax.Array, *table: jax.Array, axis: int) -> jax.Array:
-    return sums + _multiply(y, *table, axis=axis, size=y.shape[axis], source=y.dtype)
-
-
-def _collect_on_cpu(sums: jax.Array, y: jax.Array, *table: jax.Array, axis: int) -> jax.Array:
-    product = partial(_multiply, axis=axis, size=y.shape[axis], source=y.dtype)
-    return add_if(table[1] != 0, sums, product, y, *table)
-
-
-def _lowerings(passes: Function, plain: Function, on_cpu: Function, kernel: Function) -> Lowerings:
-    return Lowerings(
-        partial(passes, plain),
-        cpu=partial(passes, on_cpu),
-        one_cpu=partial(passes, on_cpu),
-        one_cpu_vmap=vmap_in_groups,
-        native=Native(kernel, native.accepts_crop),
+    return primitives.resized_crop(
+        image, *tables, sizes=image.shape[:2], source=image.dtype, target=dtype
     )
-
-
-_multiply = LinearOp(
-    "multiply_band",
-    Lowerings(default.multiply, cpu=cpu.multiply, tpu=tpu.multiply),
-    Lowerings(default.multiply_transposed, tpu=tpu.multiply_transposed),
-)
-# Both axes are one op, because the native kernel resizes them in one sweep. Without the kernel, a
-# CPU takes a few images at a time, so that it never holds the first pass of the whole batch.
-_crop = LinearOp(
-    "resized_crop",
-    _lowerings(_forward, _spread, cpu.spread, native.crop),
-    _lowerings(_backward, _collect, _collect_on_cpu, native.crop_transposed),
-)
-_multiply.when_padded(padded.multiply)
-_multiply.transpose.when_padded(padded.multiply)
-_crop.when_padded(padded.crop)
-_crop.transpose.when_padded(padded.crop)

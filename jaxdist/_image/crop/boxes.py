@@ -12,8 +12,8 @@ from jax.core import max_dim
 from jaxdist._core.dtypes import working_dtype
 from jaxdist._core.fusion import computed_once
 from jaxdist._core.masking import with_exact_values
+from jaxdist._image.resize.band import Axis, Band, Table, window
 from jaxdist._image.resize.coordinates import Line, as_value, half_pixel
-from jaxdist._image.resize.taps import Axis, Taps, window
 from shape_poly import Dim
 
 LONGEST_SIDE = 2**24  # float32 holds every whole number up to here
@@ -74,6 +74,7 @@ class Side(NamedTuple):
     """One axis of a box, which may reach past the image."""
 
     axis: Axis
+    outputs: jax.Array  # the place of each along the box, from its lower edge
     low: jax.Array  # the first and last pixels that it touches
     high: jax.Array
     shares: jax.Array  # how much of those two it covers, relative to the pixel it covers most
@@ -91,13 +92,6 @@ class Side(NamedTuple):
     def in_order(self, outputs: jax.Array) -> jax.Array:
         """Return the places of outputs along the box from its lower edge, and the reverse."""
         return jnp.where(self.flips, as_value(self.axis.n_out - 1, outputs) - outputs, outputs)
-
-
-class Table(NamedTuple):
-    """Row `i` has `weights[k, i]` in column `first[0, i] + k`."""
-
-    first: jax.Array
-    weights: jax.Array
 
 
 def checked_edges(edges: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -130,10 +124,10 @@ def side_of(edges: jax.Array, n_in: Dim, n_out: Dim, dtype: np.dtype) -> Side:
     line: Any = BoxLine(Line(span, n_out, span - steps), low, fractions[0] + slope / 2, slope, n_in)
     outputs = jnp.arange(n_out, dtype=np.int32)[None]
     outputs = jnp.where(flips, steps - 1 - outputs, outputs)
-    return Side(Axis(n_in, n_out, True, line, outputs, dtype), low, high, shares, flips)
+    return Side(Axis(n_in, n_out, True, line, dtype), outputs, low, high, shares, flips)
 
 
-def table_of(side: Side, taps: Taps, is_area: bool) -> tuple[Table, jax.Array]:
+def table_of(side: Side, taps: Band, is_area: bool) -> tuple[Table, jax.Array]:
     """Return each output's weights in the image, and their total outside it, `(outputs,)`."""
     first = jnp.clip(taps.first, side.low, side.high)
     pixels = window(first, taps.width)
@@ -154,7 +148,7 @@ def table_of(side: Side, taps: Taps, is_area: bool) -> tuple[Table, jax.Array]:
     )
 
 
-def _with_repeated_edges(side: Side, taps: Taps, pixels: jax.Array) -> jax.Array:
+def _with_repeated_edges(side: Side, taps: Band, pixels: jax.Array) -> jax.Array:
     """Give what lies past the box to its end pixels, and their uncovered share to the next ones."""
     tapped = window(taps.first, taps.width)
     weights, nearest = taps.weigh(tapped)[:, None], jnp.clip(tapped, side.low, side.high)[:, None]
@@ -163,7 +157,7 @@ def _with_repeated_edges(side: Side, taps: Taps, pixels: jax.Array) -> jax.Array
     return (weights * jnp.where(pixels[None] == nearest, kept, parts)).sum(0)
 
 
-def nearest_pixels(side: Side, taps: Taps) -> jax.Array:
+def nearest_pixels(side: Side, taps: Band) -> jax.Array:
     return jnp.clip(taps.first[0], side.low, side.high)
 
 
@@ -171,10 +165,10 @@ def nearest_exact_pixels(side: Side) -> jax.Array:
     """Break the ties of a box of whole numbers as `resize` does for "nearest-exact"."""
     axis = side.axis
     line: Any = axis.line
-    exact = line.plus_half().floor(axis.outputs)
+    exact = line.plus_half().floor(side.outputs)
     if isinstance(axis.n_out, int):
         stride = _rounded_quotient(line.whole.span, axis.n_out)
-        centres = (axis.outputs.astype(np.float32) + 0.5) * stride
+        centres = (side.outputs.astype(np.float32) + 0.5) * stride
         is_whole = (line.offset == 0) & (line.slope == 0)
         exact = jnp.where(is_whole, side.low + centres.astype(np.int32), exact)
     return jnp.clip(exact[0], side.low, side.high)
