@@ -13,7 +13,7 @@ import numpy as np
 
 import shape_poly
 from jaxdist._arithmetic.average.default import Axes, Pair
-from jaxdist._arithmetic.average.mean import Triple, scaled_mean
+from jaxdist._arithmetic.average.mean import scaled_mean, total_weight
 from jaxdist._core.bad_rows import marked
 from jaxdist._core.checks import (
     ArrayLike,
@@ -136,16 +136,15 @@ def _average(
     # Where a weight is broadcast, it stands for several elements of a mean.
     repeats = [shape[i] for i in axes if shape_poly.symbolic_equal_dim(aligned.shape[i], 1)]
 
-    def run(a: jax.Array, weights: jax.Array) -> Triple:
+    def run(a: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         a, weights = shape_poly.broadcast_to(a.astype(inner), shape), weights.astype(inner)
         copies = jnp.asarray(math.prod(jnp.asarray(size).astype(inner) for size in repeats), inner)
         if is_empty(a.shape):
             mantissa = a.sum(axes, keepdims=True)
             mean = mantissa * one_or_nan(mantissa != 0, inner)
         else:
-            mean = scaled_mean(a, weights, copies, axes)[0]
-            # Apart from `a`, or `jax.linear_transpose` takes the mark's condition for linear.
-            mantissa = scaled_mean(jnp.zeros_like(a), weights, copies, axes)[1]
+            mantissa, exponent = total_weight(weights, copies, axes)
+            mean = scaled_mean(a, weights, mantissa, exponent, axes)
             mean = marked(mean, mantissa != 0, a, weights, axes=axes)
         total = jnp.broadcast_to(weights.sum(axes, keepdims=True) * copies, mean.shape)
         zero_total = jnp.broadcast_to(mantissa == 0, mean.shape)
