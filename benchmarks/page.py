@@ -116,7 +116,7 @@ def counts(results: Sequence[Count]) -> str:
         {
             "Programs": op,
             "Launches": beside(rows, "launches", str),
-            "Temporaries, MB": beside(rows, "temporary_bytes", lambda x: f"{x / 1e6:.0f}"),
+            "Temporaries, MB": beside(rows, "temporary_bytes", lambda x: figure(x / 1e6, digits=2)),
         }
         for op, rows in grouped(results, op_of).items()
     ]
