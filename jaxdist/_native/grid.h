@@ -26,6 +26,12 @@ inline float MaskedDot(const float* pixel, bool pixel_has_weight, const float* c
   return sum;
 }
 
+// Writes the gradient of a point that has no position: NaN, unless its sample goes unused.
+inline void MarkIfUsed(const float* cotangent, int channels, float* gradient) {
+  const bool is_used = std::any_of(cotangent, cotangent + channels, [](float c) { return c != 0; });
+  gradient[0] = gradient[1] = is_used ? NAN : 0;
+}
+
 inline Sampling SamplingOf(Dimensions image, int32_t padding, bool align_corners, bool normalized) {
   const auto size = [&](int axis) { return static_cast<int32_t>(FromEnd(image, axis)); };
   return {size(-3), size(-2), size(-1), Padding{padding}, align_corners, normalized};

@@ -196,7 +196,9 @@ ffi::Error CubicGradient(ffi::ThreadPool pool, Pixels pixels, Input fractions, I
         const Footprint at = points.At(i, how);
         float* to = gradient + 2 * i;
         FractionsGradient(image, at, cotangent + i * channels, channels, to);
-        if (!std::isfinite(to[0] + to[1])) {
+        if (points.IsNan(i)) {
+          MarkIfUsed(cotangent + i * channels, channels, to);
+        } else if (!std::isfinite(to[0] + to[1])) {
           MaskedFractionsGradient(image, at, cotangent + i * channels, channels, to);
         }
       }

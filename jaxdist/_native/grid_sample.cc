@@ -278,6 +278,11 @@ ffi::Error PointsGradient(ffi::ThreadPool pool, Input cotangents, Input images, 
     const auto run = [&](int64_t first, const ForPointsGradient& at, NextRun ahead, auto channels) {
       float* to = gradient + 2 * first;
       PointsGradientRun(cotangent + first * channels, image, at, ahead, channels, to);
+      if (AllFinite(points + 2 * first, 2 * at.count)) return;
+      for (int64_t i = first; i < first + at.count; ++i) {
+        if (how.HasPosition(points[2 * i]) && how.HasPosition(points[2 * i + 1])) continue;
+        MarkIfUsed(cotangent + i * channels, channels, gradient + 2 * i);
+      }
     };
     ForEachRun<ForPointsGradient>(image, points, cotangent, begin, end, how, run);
   };

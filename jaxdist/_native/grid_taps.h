@@ -22,6 +22,10 @@ struct Sampling {
 
   int64_t ImageSize() const { return int64_t{height} * width * channels; }
 
+  bool HasPosition(float coordinate) const {
+    return padding == Padding::kReflection ? std::isfinite(coordinate) : !std::isnan(coordinate);
+  }
+
   // Returns how far a corner of a block lies from the first. An axis of one pixel repeats it.
   int64_t CornerOffset(int corner) const {
     return (corner / 2 && height > 1 ? width * channels : 0) +
@@ -29,7 +33,7 @@ struct Sampling {
   }
 };
 
-// A NaN coordinate gives a NaN sample, but takes no part in the gradients.
+// A NaN coordinate gives a NaN sample, but takes no part in the gradients' sums.
 enum class NanWeight { kNan, kZero };
 
 inline constexpr int kRun = 256;  // the most points whose tables are worked out at once

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxdist import _native
 from jaxdist._core.lowering import Native
-from jaxdist._core.second_pass import add_if
 from jaxdist._image.warp.default import with_whole_pixels_copied
 from jaxdist._image.warp.taps import Location, Sampling, has_position, lengths_of, locate
 
@@ -65,26 +64,14 @@ def _splat(
 def _points_gradient(
     cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
 ) -> jax.Array:
-    """The kernels give a NaN point no gradient. Marking it takes a pass that is seldom needed."""
-
-    def marks(cotangent: jax.Array, points: jax.Array) -> jax.Array:
-        is_used = (cotangent != 0).any(1, keepdims=True)
-        return jnp.where(is_used & ~has_position(points, how), np.nan, jnp.zeros_like(points))
-
-    gradient = _unmarked_gradient(cotangent, image, points, how=how)
-    return add_if(~jnp.isfinite(points.sum()), gradient, marks, cotangent, points)
-
-
-def _unmarked_gradient(
-    cotangent: jax.Array, image: jax.Array, points: jax.Array, *, how: Sampling
-) -> jax.Array:
     if how.method == "linear":
         return _call("grid_gradient", points.shape, how, cotangent, image, points)
     spatial = image.shape[:-1]
     location = _located(points, spatial, how)
     in_fractions = _call("cubic_gradient", points.shape, how, *location, cotangent, image)
     _, pullback = jax.vjp(lambda points: _located(points, spatial, how).fraction, points)
-    return pullback(in_fractions)[0]
+    # The kernel has marked a NaN point, and the pullback would drop that mark.
+    return jnp.where(has_position(points, how), pullback(in_fractions)[0], in_fractions)
 
 
 def _takes_values(x: Any, points: Any, *, spatial: tuple, how: Sampling, dtype: np.dtype) -> bool:
