@@ -75,6 +75,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.suffix == ".py" and not collection_path.name.startswith("test_"):
+        return True  # Looking for doctests would import it, and the zoo's libraries warn then.
     if config.getoption("lowering") and collection_path.name in ONCE:
         return True
     return (collection_path.name == "native" and lowering_of(config) != "cpu") or None

@@ -100,6 +100,7 @@ def valid_calls():
 
 
 CALLS = list(valid_calls())
+OUR_FOLDERS = [*jaxdist.__path__, *shape_poly.__path__]
 
 
 def assert_works_or_explains(function, args, name, value):
@@ -124,7 +125,7 @@ def assert_works_or_explains(function, args, name, value):
         assert function in (shape_poly.load, shape_poly.load_all)
     except (ValueError, TypeError, AssertionError, shape_poly.InconclusiveDimensionOperation) as e:
         origin = traceback.extract_tb(e.__traceback__)[-1]
-        is_ours = {"jaxdist", "shape_poly"} & set(Path(origin.filename).parts[-3:-1])
+        is_ours = any(Path(origin.filename).is_relative_to(folder) for folder in OUR_FOLDERS)
         if not (is_ours and origin.line.startswith("raise ")):
             raise
         if not function.__module__.startswith("shape_poly"):

@@ -33,7 +33,7 @@ NOT_EXPORTED = {
     *("bytes", "composite", "stateful draw", "qr with pivots", "reflections", "updates"),
     "reductions of a matrix",
 }
-NOT_MAPPED = {"composite", "ragged dot"}  # `jax.vmap` refuses these, padded or not.
+NOT_MAPPED = {"composite", "ragged dot", "updates"}  # `jax.vmap` refuses these, padded or not.
 
 
 def drawn_row(name, round_):
