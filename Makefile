@@ -2,14 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+JAX ?= $(if $(shell command -v nvidia-smi),jax[cuda13],jax)
+# Which cases a sampled test takes. It moves on with each commit.
+SAMPLE ?= 0$(shell git rev-list --count HEAD 2>/dev/null)
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 16 --dist loadgroup --sample $(SAMPLE)
 CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
 CMAKE_OPTIONS := -DJAXDIST_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
 
 # Compiling only the modules that get imported halves the time of an install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo native test test-optimized test-sanitized test-zoo lint docs test-manual dist
+.PHONY: demo native test test-quick test-optimized test-sanitized test-zoo lint docs test-manual dist
 .PHONY: test-dist test-all-of-jax test-peers bench bench-h100 bench-serving bench-sizes
 
 demo: $(VENV)/has-examples
@@ -21,7 +24,10 @@ native: $(VENV)/has-dev
 	$(CMAKE) --install build/native --prefix .
 
 test: $(VENV)/has-dev native
-	$(PYTEST) --quick $(ARGS)
+	$(PYTEST) --quick --optimize-every 10 $(ARGS)
+
+test-quick: $(VENV)/has-dev native
+	$(PYTEST) --quick --every 31 $(ARGS)
 
 test-optimized: $(VENV)/has-dev native
 	$(PYTEST) $(ARGS)
@@ -31,7 +37,8 @@ test-sanitized: $(VENV)/has-dev
 	$(CMAKE) --build build/sanitized --parallel 2
 	JAXDIST_TEST_KERNELS=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	$(BIN)/python -m pytest -q --quick -s tests/native --ignore tests/native/test_loader.py
+	$(BIN)/python -m pytest -q --quick -s --sample $(SAMPLE) \
+	    tests/native --ignore tests/native/test_loader.py
 
 test-all-of-jax: $(VENV)/has-dev
 	JAXDIST_THOROUGH=1 $(BIN)/python -m pytest -q -n auto --quick tests/shapes/all_of_jax $(ARGS)
@@ -86,5 +93,5 @@ $(BIN)/python:
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	@echo "Installing jaxdist[$*] into $(VENV) ..."
 	$(BIN)/python -m pip install --quiet --no-compile --config-settings=wheel.cmake=false \
-	    --editable ".[$*]"
+	    --editable ".[$*]" "$(JAX)"
 	touch $@

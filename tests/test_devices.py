@@ -58,6 +58,7 @@ def test_average_over_sharded_axes_gathers_nothing(axis_type, axis):
     assert "all-gather" not in mean.as_text()
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.once
 def test_two_processes_reach_the_loss_of_one(tmp_path):
     script = Path(__file__).parents[1] / "examples" / "data_parallel.py"

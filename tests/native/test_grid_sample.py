@@ -60,6 +60,7 @@ def assert_agree(actual, expected):
         np.testing.assert_allclose(ours, wanted, rtol=0, atol=1e-5 * scale)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_any_coordinate_matches_xla(instruction_set, case):
     for seed in range(10):

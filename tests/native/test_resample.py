@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxdist import _native, resize, resized_crop
 from tests.native.support import compiled_with, instruction_sets
 
-pytestmark = pytest.mark.skipif(not _native.runnable(), reason="the kernels are not built")
+pytestmark = [
+    pytest.mark.skipif(not _native.runnable(), reason="the kernels are not built"),
+    pytest.mark.sampled(2),
+]
 
 
 def hostile(rng, shape):

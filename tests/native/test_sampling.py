@@ -9,6 +9,8 @@ from jaxdist import Categorical, multinomial
 from jaxdist._probability.sampling.native import pick_by_counts
 from tests.native.support import compiled_with
 
+pytestmark = pytest.mark.sampled(2)
+
 HOSTILE = np.float32([np.nan, np.inf, -np.inf, 3e38, -1, 1e-45, 0, -0.0])
 
 

@@ -14,6 +14,8 @@ from scipy import special
 from jaxdist import Categorical
 from tests.probability.support import INF, floats, of_logits, of_probs
 
+pytestmark = pytest.mark.sampled(2)
+
 
 @jax.jit
 def all_results(p, q):

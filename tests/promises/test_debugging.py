@@ -37,6 +37,7 @@ def test_debug_nans_without_jit(op, lowering):
             assert_close(results, jitted_with_gradients(op)(*args))
 
 
+@pytest.mark.sampled(14)
 @each_op()
 def test_checkify(op):
     checked = jax.jit(checkify.checkify(jitted_with_gradients(op), checkify.all_checks))
@@ -55,6 +56,7 @@ def test_enable_checks(op):
     assert len(lowered.out_info) == 1 + len(gradient_positions(op))
 
 
+@pytest.mark.sampled(3)
 @each_op()
 def test_transfer_guard(op):
     args = jax.device_put(draw_args(op))

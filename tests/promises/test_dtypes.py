@@ -19,6 +19,7 @@ from tests.promises.support import (
 )
 
 
+@pytest.mark.sampled(7)
 @each_op()
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float64])
 def test_floats_keep_their_dtype_and_accuracy(op, dtype):
@@ -34,6 +35,7 @@ def test_floats_keep_their_dtype_and_accuracy(op, dtype):
         assert_close(result, expected, max(2 * float(jnp.finfo(dtype).eps), 2e-5))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.once
 @each_op()
 def test_float32_stays_float32_under_x64(op):
@@ -44,7 +46,7 @@ def test_float32_stays_float32_under_x64(op):
     assert [x.dtype for x in actual] == [x.dtype for x in expected]
 
 
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(14)
 @each_op()
 def test_x64_may_be_enabled_inside_a_jit(op):
     def in_float64(*args):

@@ -85,6 +85,7 @@ def test_a_bad_row_shows_in_the_gradient_only_if_it_is_used(op):
                 assert np.isnan(got).any()
 
 
+@pytest.mark.sampled(2)
 @each_op(lambda op: op.mask)
 def test_zero_weight_leaks_nothing_into_values_or_gradients(op):
     args = masked_args(op)

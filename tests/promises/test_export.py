@@ -47,6 +47,7 @@ def run_with_jax_alone(pytestconfig):
         yield run
 
 
+@pytest.mark.sampled(14)
 @each_op()
 def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone, lowering):
     positions = gradient_positions(op)
@@ -65,6 +66,7 @@ def test_one_plain_export_matches_concrete_sizes(op, run_with_jax_alone, lowerin
         (assert_same_means if is_random(op) else assert_close)(actual, expected)
 
 
+@pytest.mark.sampled(14)
 @pytest.mark.once
 @each_op()
 def test_proving_export_accepts_the_op(op):

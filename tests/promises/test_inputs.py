@@ -35,6 +35,7 @@ def test_spelling_does_not_change_the_result(op, spell):
     assert_close(result, expected, 0)
 
 
+@pytest.mark.sampled(3)
 @each_op(lambda op: op.may_be_empty)
 def test_empty_axes_continue_the_shapes_of_sizes_two_and_one(op):
     for variable in op.may_be_empty:
@@ -44,6 +45,7 @@ def test_empty_axes_continue_the_shapes_of_sizes_two_and_one(op):
         assert result.dtype == one.dtype
 
 
+@pytest.mark.sampled(3)
 @each_op(lambda op: op.may_be_empty)
 def test_empty_axes_have_gradients_under_vmap(op):
     positions = gradient_positions(op)

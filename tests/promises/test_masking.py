@@ -76,6 +76,7 @@ def assert_agree(op, actual, expected):
     return assert_same_means(*draws)
 
 
+@pytest.mark.sampled(10)
 @each_op()
 def test_every_size_may_be_traced(op):
     sizes = sizes_of(op, MIXED)

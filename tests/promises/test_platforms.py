@@ -32,6 +32,7 @@ def rounding_products(module):
     return [x for x in products if re.search(r": \(tensor<\w*f32>", x) and "HIGHEST" not in x]
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.once
 @each_op()
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -48,6 +49,7 @@ def test_accelerators_give_the_values_and_gradients_of_the_cpu(op, platform):
         compare([elsewhere(*call) for call in calls], [on_cpu(*call) for call in calls])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.once
 @each_op()
 @pytest.mark.usefixtures("x64")

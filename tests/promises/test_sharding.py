@@ -39,6 +39,7 @@ def run_sharded(op, fn, mesh, args):
     return results
 
 
+@pytest.mark.sampled(14)
 @each_op()
 @pytest.mark.parametrize("mode", ["automatic", "explicit", "shard_map"])
 def test_sharded_batch_matches_one_device(op, mode):

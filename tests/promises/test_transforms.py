@@ -24,6 +24,7 @@ def two_of_each(op):
     return [np.stack(pair) for pair in zip(draw_args(op), draw_args(op, seed=1), strict=True)]
 
 
+@pytest.mark.sampled(3)
 @each_op()
 def test_scan_under_jit_matches_eager_calls(op):
     def scan(*stacked):
@@ -34,6 +35,7 @@ def test_scan_under_jit_matches_eager_calls(op):
     assert_close(jax.jit(scan)(*stacked), expected)
 
 
+@pytest.mark.sampled(5)
 @each_op()
 def test_nested_vmap_over_each_argument_matches_loops(op):
     stacked = two_of_each(op)
@@ -46,7 +48,7 @@ def test_nested_vmap_over_each_argument_matches_loops(op):
     assert_close(np.reshape(result, (2, *expected.shape)), np.stack([expected, expected[::-1]]))
 
 
-@pytest.mark.sampled(17)
+@pytest.mark.sampled(34)
 @each_op()
 @pytest.mark.parametrize("depth", [3, 5])
 def test_many_batch_axes_work_in_forward_and_reverse_mode(op, depth):
@@ -80,6 +82,7 @@ def test_many_batch_axes_work_in_forward_and_reverse_mode(op, depth):
         assert_close(np.reshape(many, (-1, *one.shape)).sum(0) / 3**depth, one, 1e-4)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.once
 @each_op()
 def test_arguments_shared_by_a_vmap_have_gradients(op):
@@ -91,6 +94,7 @@ def test_arguments_shared_by_a_vmap_have_gradients(op):
         assert [x.shape for x in gradients] == [stacked[i].shape for i in positions]
 
 
+@pytest.mark.sampled(10)
 @each_op()
 @pytest.mark.usefixtures("x64")
 def test_derivatives_match_finite_differences(op):

@@ -10,6 +10,8 @@ from hypothesis.extra.numpy import arrays
 
 from jaxdist import average
 
+pytestmark = pytest.mark.sampled(2)
+
 LARGEST = float(np.finfo(np.float32).max)
 
 

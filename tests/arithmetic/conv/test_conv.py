@@ -12,6 +12,8 @@ from jax import lax
 
 import jaxdist
 
+pytestmark = pytest.mark.sampled(2)
+
 CHANNELS_LAST = ("NHC", "HIO", "NHC")
 CHANNELS_FIRST = ("NCH", "OIH", "NCH")
 

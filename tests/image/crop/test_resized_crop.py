@@ -11,6 +11,8 @@ from PIL import Image
 
 from jaxdist import resize, resized_crop
 
+pytestmark = pytest.mark.sampled(3)
+
 IMAGE = np.random.default_rng(0).random((26, 37, 2), np.float32)
 SHAPE = (10, 22)
 # Whole, one pixel, the size of the result, tied pixels, over the edge, and outside.

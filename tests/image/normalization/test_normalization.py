@@ -11,6 +11,8 @@ from scipy import ndimage
 
 from jaxdist import contrastive_normalization, divisive_normalization, subtractive_normalization
 
+pytestmark = pytest.mark.sampled(2)
+
 RNG = np.random.default_rng(0)
 IMAGE = RNG.standard_normal((2, 7, 12, 3), np.float32)
 CROSS = np.float32([[0, 1, 0], [2, 3, 1], [0, 4, 0]])

@@ -18,6 +18,8 @@ from tests.image.resize import record_resize
 from tests.image.resize.record_resize import noise
 from tests.image.resize.resize_libraries import OFFERED, Options, our_resize, their_resize
 
+pytestmark = pytest.mark.sampled(2)
+
 TORCH, ALIGNED = {"convention": "torch"}, {"align_corners": True}
 
 

@@ -10,6 +10,8 @@ from jaxdist import resize, resized_crop
 from jaxdist._image.resize.conventions import CONVENTIONS
 from tests.shapes.masking.support import assert_in_corner, assert_masks, poisoned
 
+pytestmark = pytest.mark.sampled(3)
+
 # Of the names that a convention gives to one rule, the last.
 RULES = {
     (rule, library.when_growing.get(method)): (convention, method, antialias)

@@ -18,6 +18,8 @@ from jaxdist._image.resize.coordinates import LONGEST_AXIS, half_pixel
 from tests.image.resize.record_resize import noise
 from tests.image.resize.resize_libraries import Options
 
+pytestmark = pytest.mark.sampled(3)
+
 
 def export(fn, *specs, dtype=np.float32, constraints=()):
     scope = jax.export.SymbolicScope(constraints)

@@ -11,6 +11,8 @@ from jaxdist import roi_align
 from tests.image.roi import definition
 from tests.lowerings import PLATFORMS, exported_for, jit_on_cpu
 
+pytestmark = pytest.mark.sampled(2)
+
 RNG = np.random.default_rng(0)
 IMAGE = RNG.random((2, 13, 21, 3), np.float32)
 BOXES, INDEX = definition.varied_boxes(RNG, 13, 21), RNG.integers(2, size=60)

@@ -13,6 +13,8 @@ from jaxdist import affine_grid, bilinear_sampler, grid_sample
 from tests.devices import make_mesh
 from tests.image.warp.warp_cases import CASES, PADDING_MODES, RECORDING, Case, assert_agrees
 
+pytestmark = pytest.mark.sampled(2)
+
 # Compiling a gradient is slow: here each method and each padding is differentiated in two
 # dimensions, and tests/peers does the rest.
 DIFFERENTIATED = [

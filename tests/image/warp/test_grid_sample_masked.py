@@ -10,6 +10,8 @@ import shape_poly
 from jaxdist import grid_sample
 from tests.shapes.masking.support import assert_in_corner, poisoned
 
+pytestmark = pytest.mark.sampled(3)
+
 PADDINGS = ["zeros", "border", "reflection", "wrap"]
 
 

@@ -16,6 +16,8 @@ import shape_poly
 from jaxdist import linear_cross_entropy
 from tests.devices import make_mesh
 
+pytestmark = pytest.mark.sampled(2)
+
 IGNORED = -100
 
 

@@ -15,6 +15,8 @@ from tests.devices import make_mesh
 from tests.lowerings import exported_for, jit_on_cpu
 from tests.probability.sampling.support import SIGNIFICANCE, key, p_value
 
+pytestmark = pytest.mark.sampled(2)
+
 DTYPES = [jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64]
 
 

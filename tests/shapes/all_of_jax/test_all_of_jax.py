@@ -21,7 +21,7 @@ def test_every_public_function_is_in_the_table():
     assert len(NOT_MASKED + MASKED_IF_SMALL) <= 0.1 * len(CALLS)
 
 
-@pytest.mark.sampled(30)
+@pytest.mark.sampled(120)
 @pytest.mark.parametrize("name", sorted(CALLS))
 def test_it_exports_and_masks(name):
     trial = Trial(name, CALLS[name])

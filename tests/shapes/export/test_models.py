@@ -50,6 +50,7 @@ def build(name):
     return model.apply, jax.tree.map(draw, shapes)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", CASES)
 def test_one_export_equals_jit_at_every_size(name):
     (apply, variables), case = build(name), CASES[name]

@@ -17,7 +17,7 @@ from tests.lowerings import exported_for
 from tests.shapes.masking.support import assert_in_corner
 from tests.shapes.support import assert_close, compilations, normal
 
-pytestmark = pytest.mark.usefixtures("lenient")
+pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.sampled(2)]
 
 LENGTHS = np.int32([3, 6, 1, 4])
 PARAMS = {"table": normal(7, 3), "kernel": normal(3, 3, 2), "cell": normal(3, 3), "bias": normal(3)}

@@ -53,6 +53,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("number", range(PROGRAMS))
 def test_a_random_program_and_its_gradient(number):
     rng = np.random.default_rng(number)

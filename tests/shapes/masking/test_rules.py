@@ -42,6 +42,7 @@ def drawn_row(name, round_):
     return row, row.make(rng), {name: int(rng.integers(5, 9)) for name in names}, rng
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("round_", range(ROUNDS))
 @pytest.mark.parametrize("name", ROWS)
 def test_junk_changes_no_result_and_no_gradient(name, round_):
@@ -49,7 +50,7 @@ def test_junk_changes_no_result_and_no_gradient(name, round_):
     assert_masks(fn, row.specs, capacities, (name, round_), gradient=row.gradient)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_MAPPED))
 def test_a_ragged_batch_is_each_example_alone(name):
     """It runs the forms that an accelerator gets too, which never branch on a size."""
@@ -57,7 +58,7 @@ def test_a_ragged_batch_is_each_example_alone(name):
     assert_masks_ragged(fn, row.specs, capacities, rng)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("name", sorted(ROWS.keys() - NOT_EXPORTED))
 def test_one_saved_form_serves_every_bucket(name, tmp_path):
     row, fn, capacities, rng = drawn_row(name, 0)

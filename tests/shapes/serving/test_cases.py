@@ -19,6 +19,8 @@ from shape_poly import export_program
 from tests import THOROUGH
 from tests.shapes.support import assert_as_jit, assert_close, case_at, normal, satisfies, suggested
 
+pytestmark = pytest.mark.sampled(2)
+
 MATRICES = [normal(*shape) for shape in [(1, 1), (2, 3), (4, 4), (3, 1), (1, 4)]]
 
 
