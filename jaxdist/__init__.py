@@ -52,3 +52,8 @@ __all__ = [
     "subtractive_normalization",
     "sum_right_most",
 ]
+
+# A pickle stores this path, as for a `partial` of an op in a model, and private paths may move.
+for _public in map(globals().__getitem__, __all__):
+    if _public.__module__.startswith("jaxdist."):
+        _public.__module__ = __name__

@@ -1,6 +1,7 @@
 """The public names and signatures. Released programs rely on each line of this file."""
 
 import inspect
+import pickle
 import pydoc
 import re
 import typing
@@ -157,6 +158,13 @@ def test_help_spells_out_no_alias():
             )
             typing.get_type_hints(public)  # the names still resolve
     assert "labels: 'ArrayLike'" in pydoc.render_doc(jaxdist.linear_cross_entropy)
+
+
+def test_a_pickle_of_an_op_names_no_private_module():
+    for name in jaxdist.__all__:
+        stored = pickle.dumps(getattr(jaxdist, name))
+        assert b"jaxdist._" not in stored
+        assert pickle.loads(stored) is getattr(jaxdist, name)
 
 
 def test_names_that_are_jaxs_own():

@@ -426,7 +426,6 @@ def _deserialize(stored: bytes) -> Form:
     return Form(bool(stored[0] & 1), not stored[0] & 2, bytes(stored[1:]).decode())
 
 
-Categorical.__module__ = "jaxdist"  # the name that pickles store
 jax.tree_util.register_pytree_node(Categorical, _flatten, _unflatten)
 jax.export.register_pytree_node_serialization(
     Categorical,
