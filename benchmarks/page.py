@@ -42,7 +42,7 @@ def group_line(group: str, results: Sequence[Result]) -> dict[str, str]:
 
 def other_figures(results: Sequence[Result]) -> Iterator[str]:
     if exports := [row.ratios[EXPORTED] for row in results if EXPORTED in row.ratios]:
-        yield f"An exported op has no native kernel, and {median_and_worst(exports)} our speed."
+        yield f"Exported, with no native kernel, ops keep {median_and_worst(exports)} their speed."
     if compiling := [row.compile_seconds for row in results if row.compile_seconds]:
         median, most = (figure(f(compiling), " s", digits=2) for f in (statistics.median, max))
         yield f"Tracing and compiling a workload takes a median of {median}, and at most {most}."

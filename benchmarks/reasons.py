@@ -15,7 +15,8 @@ REASONS = {
     "resize, uint8 to uint8": "We sum in float32, to round only once. OpenCV sums in integers, and"
     " has a routine for halving.",
     "resize, nearest": "It is a gather at nearly the speed of a copy, as the peers' are.",
-    "resize, random": "Where an image grows, the likely cause is the pass across the"
+    "resize, doubling": "PyTorch is near the speed of a copy here.",
+    "resize, (random|linear)": "Where an image grows, the likely cause is the pass across the"
     " width, which has only two taps to spread its overhead over.",
     "multinomial, random": "They are small, and JAX's dispatch and XLA's thirty steps outweigh"
     " the work.",

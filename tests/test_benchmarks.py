@@ -281,7 +281,6 @@ def test_the_page_refuses_a_run_that_lacks_a_row(written):
     assert (status, path.read_bytes()) == (1, page.PAGE.read_bytes())
 
 
-@pytest.mark.skipif(not page.FIGURES.exists(), reason="a new run is under way")
 def test_the_published_page_comes_from_the_saved_run():
     saved, text = Saved.load(page.FIGURES), page.PAGE.read_text(encoding="utf-8")
     assert (page.gaps(saved), saved.machine.allocator_settings) == ([], [])
